@@ -1,0 +1,53 @@
+//! The start and end of an output of any length, in bounded memory.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub struct Excerpt {
+    half: usize,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: usize,
+}
+
+impl Excerpt {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { half: max_bytes / 2, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+    }
+
+    /// `text`, with its middle cut if it is longer than `max_bytes`.
+    pub fn of(text: impl AsRef<[u8]>, max_bytes: usize) -> String {
+        let mut excerpt = Self::new(max_bytes);
+        excerpt.push(text.as_ref());
+        excerpt.to_string()
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(self.half - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(self.half);
+        self.tail.drain(..excess);
+        self.cut += excess;
+    }
+
+    pub fn len(&self) -> usize {
+        self.head.len() + self.tail.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl fmt::Display for Excerpt {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = self.head.clone();
+        if self.cut > 0 {
+            bytes.extend(format!("\n[{} bytes cut]\n", self.cut).bytes());
+        }
+        bytes.extend(&self.tail);
+        out.write_str(&String::from_utf8_lossy(&bytes))
+    }
+}

@@ -1,0 +1,122 @@
+//! Go's toolchain, run in a sandbox.
+//!
+//! Building and running are separate commands. With cgo off a build runs no task code, so what it
+//! reports and caches can be trusted; a test binary runs task code, so nothing it writes is kept.
+
+mod compile;
+mod events;
+mod test_binary;
+mod toolchain;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::compile::{Compilation, Problem};
+pub use self::events::{TestRecord, TestReport};
+pub use self::test_binary::{BuiltTests, TestBinary, TestOptions, names_pattern};
+pub use self::toolchain::Toolchain;
+use crate::{Cancel, Command, Limits, Mount, Placement, RepoPath, Sandbox, Worktree};
+
+pub const MODULE_CACHE: &str = "/go/pkg/mod";
+const BUILD_CACHE: &str = "/go/cache";
+
+/// One go.mod of the base, and how to build what is under it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Module {
+    pub folder: RepoPath,
+    /// The import path of `folder`.
+    pub path: String,
+    pub toolchain: Toolchain,
+    /// Such as `GOFLAGS`, which selects the vendor folder.
+    pub env: Vec<(String, String)>,
+}
+
+impl Module {
+    pub fn import_path(&self, package: &RepoPath) -> String {
+        match package.below(&self.folder) {
+            Some("") | None => self.path.clone(),
+            Some(rest) => format!("{}/{rest}", self.path),
+        }
+    }
+
+    /// The package as an argument to `go`, which runs in the module's folder.
+    fn argument(&self, package: &RepoPath) -> String {
+        format!("./{}", package.below(&self.folder).unwrap_or_default())
+    }
+}
+
+/// Everything besides the tree that Go needs for one base. None of it comes from an answer key.
+#[derive(Clone)]
+pub struct GoEnv {
+    pub sandbox: Sandbox,
+    pub limits: Limits,
+    /// Never empty.
+    pub modules: Vec<Module>,
+    pub module_cache: PathBuf,
+    /// The base, compiled. Read-only once it is warm.
+    pub build_cache: PathBuf,
+}
+
+impl GoEnv {
+    /// The innermost module that holds `path`.
+    pub fn module_of(&self, path: &RepoPath) -> Option<&Module> {
+        let holders = self.modules.iter().filter(|module| path.below(&module.folder).is_some());
+        holders.max_by_key(|module| module.folder.as_str().len())
+    }
+
+    /// Packages outside every module are left out.
+    fn by_module<'p>(&self, packages: &'p [RepoPath]) -> Vec<(&Module, Vec<&'p RepoPath>)> {
+        let mut groups = BTreeMap::new();
+        for package in packages {
+            if let Some(module) = self.module_of(package) {
+                groups.entry(&module.folder).or_insert((module, Vec::new())).1.push(package);
+            }
+        }
+        groups.into_values().collect()
+    }
+
+    /// A command in `module`'s folder with the tree and the modules, and no build cache yet.
+    fn command(&self, tree: &Worktree, module: &Module, argv: Vec<String>) -> Command {
+        let mut command = module.toolchain.command(argv, self.limits);
+        let (mount, placements) = tree.staged();
+        command.mounts.push(mount);
+        command.mounts.push(Mount::ReadOnly {
+            source: self.module_cache.clone(),
+            target: MODULE_CACHE.into(),
+        });
+        command.placements.extend(placements);
+        command.env.extend(module.env.iter().cloned());
+        command.folder = module.folder.in_sandbox();
+        command
+    }
+}
+
+/// Go at work on one tree.
+#[derive(Clone, Copy)]
+pub struct Go<'a> {
+    pub env: &'a GoEnv,
+    pub tree: &'a Worktree,
+    /// A folder private to the caller, for what its builds add to the shared cache.
+    pub own_cache: &'a Path,
+    pub cancel: &'a Cancel,
+}
+
+impl Go<'_> {
+    fn command(&self, module: &Module, argv: Vec<String>, keep_cache: bool) -> Command {
+        let mut command = self.env.command(self.tree, module, argv);
+        command.mounts.push(Mount::Layered {
+            layers: vec![self.own_cache.into(), self.env.build_cache.clone()],
+            target: BUILD_CACHE.into(),
+            keep: keep_cache.then(|| self.own_cache.into()),
+        });
+        // Go scans the whole cache unless it has done so within a day.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        command
+            .placements
+            .push(Placement::plain(format!("{BUILD_CACHE}/trim.txt"), now.to_string()));
+        command
+    }
+}

@@ -1,0 +1,154 @@
+//! Process 1 of a sandbox: it builds the world, starts the command and sees it to its end.
+//!
+//! The command cannot see, trace or signal init, which keeps the namespace's capabilities and
+//! stays outside the cgroups. So whatever the command does, there is a report.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use super::cgroup::Groups;
+use super::error::{AtStep, Failure, Step};
+use super::wire::{self, Report, Request};
+use super::{Identity, mounts, seccomp, watchdog};
+use crate::{Command, Kind, Limits, Placement};
+
+const MAX_OPEN_FILES: u64 = 16384;
+
+const BASE_ENV: [(&str, &str); 5] = [
+    ("HOME", mounts::HOME),
+    ("USER", "task"),
+    ("LANG", "C.UTF-8"),
+    ("SHELL", "/bin/sh"),
+    ("PATH", "/usr/bin:/bin"),
+];
+
+pub fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) -> Report {
+    let command = &request.command;
+    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    identity.assume().at(Step::Identity)?;
+    // A change of user clears this, so it comes second.
+    process::set_parent_process_death_signal(Some(Signal::KILL)).at(Step::Identity)?;
+    let kept = mounts::enter_root(command)?;
+    raise_loopback().at(Step::Network)?;
+    rustix::system::sethostname(b"sandbox").at(Step::Network)?;
+    command.placements.iter().try_for_each(place).at(Step::Place)?;
+    // With namespaces of its own a command could mount, and so write, without limit.
+    fs::write("/proc/sys/user/max_user_namespaces", "0").at(Step::Confine)?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).at(Step::Confine)?;
+
+    let child = start(command, groups, socket)?;
+    let finished = watchdog::watch(child, &command.limits, request.deadline, groups, socket);
+    end_all_processes();
+    kept.iter().try_for_each(mounts::Kept::save).at(Step::Keep)?;
+    finished.at(Step::Watch)
+}
+
+fn place(placement: &Placement) -> io::Result<()> {
+    let path = Path::new(&placement.path);
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path)?,
+        Ok(_) => fs::remove_file(path)?,
+        Err(_) => {}
+    }
+    let Some(file) = &placement.file else { return Ok(()) };
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    match file.kind {
+        Kind::Submodule => fs::create_dir(path),
+        Kind::Symlink => std::os::unix::fs::symlink(OsStr::from_bytes(&file.bytes), path),
+        Kind::Plain | Kind::Executable => fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(file.kind.permissions())
+            .open(path)?
+            .write_all(&file.bytes),
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeroes is a valid `ifreq`, and the kernel only reads it during the call.
+    let result = unsafe {
+        let mut interface: libc::ifreq = std::mem::zeroed();
+        interface.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        interface.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &interface)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn start(command: &Command, groups: &Groups, socket: &UnixStream) -> Result<Pid, Failure> {
+    // The pipe closes when the child has become the command, or has reported why it could not.
+    let (mut started, still_starting) = io::pipe().at(Step::Confine)?;
+    // SAFETY: this process has one thread, so the child may do anything.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()).at(Step::Confine),
+        id => Pid::from_raw(id),
+    };
+    let Some(child) = child else {
+        let result =
+            confine(&command.limits, groups).and_then(|()| Err(exec(command)).at(Step::Start));
+        wire::send_report(socket, &result);
+        std::process::exit(127);
+    };
+    drop(still_starting);
+    io::copy(&mut started, &mut io::sink()).at(Step::Confine)?;
+    Ok(child)
+}
+
+fn confine(limits: &Limits, groups: &Groups) -> Result<(), Failure> {
+    groups.join().at(Step::Cgroup)?;
+    // SAFETY: this flag leaves descriptors alone. It hides the host's cgroup paths.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }.at(Step::Confine)?;
+    process::setsid().at(Step::Confine)?;
+    // If the whole machine runs short, the kernel should pick task code and not fixbay.
+    process::set_dumpable_behavior(DumpableBehavior::Dumpable).at(Step::Confine)?;
+    fs::write("/proc/self/oom_score_adj", "1000").at(Step::Confine)?;
+    let wanted = [
+        (Resource::Core, 0),
+        (Resource::Nofile, MAX_OPEN_FILES),
+        (Resource::Nproc, watchdog::process_ceiling(limits)),
+    ];
+    for (resource, wanted) in wanted {
+        let limit =
+            Some(process::getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
+            .at(Step::Confine)?;
+    }
+    seccomp::apply().map_err(io::Error::other).at(Step::Confine)
+}
+
+/// Returns only if the program cannot be started.
+fn exec(command: &Command) -> io::Error {
+    let Some((program, arguments)) = command.argv.split_first() else {
+        return io::ErrorKind::InvalidInput.into();
+    };
+    std::process::Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(BASE_ENV)
+        .env("PWD", &command.folder)
+        .envs(command.env.iter().cloned())
+        .current_dir(&command.folder)
+        .stdin(Stdio::null())
+        .exec()
+}
+
+fn end_all_processes() {
+    // Sent by process 1, a signal to -1 would be refused by nobody and reaches the whole namespace.
+    assert!(process::getpid().is_init());
+    // SAFETY: `kill` takes no pointers.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
+    while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
+}

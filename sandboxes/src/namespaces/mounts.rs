@@ -1,0 +1,270 @@
+//! A sandbox's file system: an empty root, an allow-list of the host's programs, and the command's
+//! own mounts. Nothing else of the host is reachable, and no mount shows where its layers are.
+//!
+//! All that a command can write lies on one tmpfs, whose size is the disk limit.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+
+use super::TASK_ID;
+use super::error::{AtStep, Failure, Step};
+use crate::{Command, Mount};
+
+pub const HOME: &str = "/home/task";
+
+/// Tests call `sh`, `git` and the like. The rest of /usr is left out: checkouts, task files and
+/// packaged Go sources are found under /usr/src, /usr/local and /usr/share.
+pub const SYSTEM_PATHS: [&str; 20] = [
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/share/ca-certificates",
+    "/usr/share/git-core",
+    "/usr/share/perl",
+    "/usr/share/terminfo",
+    "/usr/share/zoneinfo",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/mime.types",
+    "/etc/protocols",
+    "/etc/services",
+    "/etc/ssl/certs",
+];
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const MAX_FILES: u32 = 250_000;
+
+/// The tmpfs goes over this folder, in the sandbox's mount namespace only.
+const STAGE: &str = "/tmp";
+
+/// A throwaway layer whose files are wanted afterwards.
+pub struct Kept {
+    layer: OwnedFd,
+    destination: OwnedFd,
+}
+
+impl Kept {
+    pub fn save(&self) -> io::Result<()> {
+        copy_files(&by_descriptor(&self.layer), &by_descriptor(&self.destination))
+    }
+}
+
+/// Each file appears whole or not at all, in case fixbay is killed halfway.
+fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            fs::create_dir_all(&target)?;
+            copy_files(&entry.path(), &target)?;
+        } else if entry.file_type()?.is_file() {
+            let partial = to.join(".partial");
+            fs::copy(entry.path(), &partial)?;
+            fs::rename(partial, target)?;
+        }
+    }
+    Ok(())
+}
+
+/// Builds the root and moves this process into it.
+pub fn enter_root(command: &Command) -> Result<Vec<Kept>, Failure> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .at(Step::Mount)?;
+    // Sources are opened before the stage covers any of them.
+    let sources =
+        command.mounts.iter().map(open_sources).collect::<io::Result<Vec<_>>>().at(Step::Mount)?;
+    let options = format!("size={}m,nr_inodes={MAX_FILES},mode=755", command.limits.disk_mb);
+    mount_new("tmpfs", Path::new(STAGE), MountFlags::NODEV, &options).at(Step::Mount)?;
+    let root = Path::new(STAGE).join("root");
+    lay_out_system(&root).at(Step::Mount)?;
+    mount_proc(&root.join("proc")).at(Step::Proc)?;
+
+    let mut kept = Vec::new();
+    for (index, (wanted, mut sources)) in command.mounts.iter().zip(sources).enumerate() {
+        let inside = |target: &str| root.join(target.trim_start_matches('/'));
+        match wanted {
+            Mount::ReadOnly { target, .. } => {
+                bind_read_only(&by_descriptor(&sources[0]), &inside(target)).at(Step::Mount)?;
+            }
+            Mount::Writable { target, .. } => {
+                bind(&by_descriptor(&sources[0]), &inside(target)).at(Step::Mount)?
+            }
+            Mount::Layered { target, keep, .. } => {
+                let destination = keep.as_ref().and_then(|_| sources.pop());
+                let layer = overlay(&sources, &inside(target), index).at(Step::Overlay)?;
+                kept.extend(destination.map(|destination| Kept { layer, destination }));
+            }
+        }
+    }
+    pivot(&root).at(Step::Mount)?;
+    Ok(kept)
+}
+
+fn open_sources(mount: &Mount) -> io::Result<Vec<OwnedFd>> {
+    match mount {
+        Mount::ReadOnly { source, .. } | Mount::Writable { source, .. } => Ok(vec![open(source)?]),
+        Mount::Layered { layers, keep, .. } => {
+            layers.iter().chain(keep).map(|path| open(path)).collect()
+        }
+    }
+}
+
+fn open(path: &Path) -> io::Result<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+}
+
+fn by_descriptor(descriptor: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+fn lay_out_system(root: &Path) -> io::Result<()> {
+    fs::create_dir(root)?;
+    mount::mount_bind(root, root)?;
+    for path in SYSTEM_PATHS.map(Path::new) {
+        let target = root.join(path.strip_prefix("/").unwrap_or(path));
+        match fs::read_link(path) {
+            // Such as /bin -> usr/bin.
+            Ok(link) if path.parent() == Some(Path::new("/")) => symlink(link, target)?,
+            _ if path.exists() => bind_read_only(path, &target)?,
+            _ => {}
+        }
+    }
+    fs::create_dir_all(root.join("etc"))?;
+    let settings = [
+        (
+            "passwd",
+            format!("root:x:0:0::/root:/bin/sh\ntask:x:{TASK_ID}:{TASK_ID}::{HOME}:/bin/sh\n"),
+        ),
+        ("group", format!("root:x:0:\ntask:x:{TASK_ID}:\n")),
+        ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".into()),
+    ];
+    for (name, text) in settings {
+        fs::write(root.join("etc").join(name), text)?;
+    }
+    for writable in ["/tmp", "/var/tmp", "/dev/shm", HOME] {
+        let folder = root.join(&writable[1..]);
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(
+            &folder,
+            fs::Permissions::from_mode(if writable == HOME { 0o755 } else { 0o1777 }),
+        )?;
+        mount::mount_bind(&folder, &folder)?;
+    }
+    lay_out_devices(&root.join("dev"))
+}
+
+fn lay_out_devices(dev: &Path) -> io::Result<()> {
+    for name in DEVICES {
+        bind(&Path::new("/dev").join(name), &dev.join(name))?;
+    }
+    let links = [
+        ("fd", "/proc/self/fd"),
+        ("stdin", "/proc/self/fd/0"),
+        ("stdout", "/proc/self/fd/1"),
+        ("stderr", "/proc/self/fd/2"),
+        ("ptmx", "pts/ptmx"),
+    ];
+    for (name, target) in links {
+        symlink(target, dev.join(name))?;
+    }
+    mount_new(
+        "devpts",
+        &dev.join("pts"),
+        MountFlags::NOEXEC,
+        "newinstance,ptmxmode=0666,mode=0620,max=64",
+    )
+}
+
+fn mount_proc(proc: &Path) -> io::Result<()> {
+    mount_new("proc", proc, MountFlags::NODEV | MountFlags::NOEXEC, "hidepid=ptraceable")?;
+    // These describe the host, and can hold its secrets.
+    for file in ["cmdline", "keys"].map(|name| proc.join(name)).iter().filter(|file| file.exists())
+    {
+        mount::mount_bind("/dev/null", file)?;
+    }
+    Ok(())
+}
+
+/// Returns the throwaway layer.
+fn overlay(layers: &[OwnedFd], target: &Path, index: usize) -> io::Result<OwnedFd> {
+    let [upper, work] = ["upper", "work"].map(|role| format!("{STAGE}/{role}{index}"));
+    fs::create_dir(&upper)?;
+    fs::create_dir(&work)?;
+    let lower: Vec<_> =
+        layers.iter().map(|layer| by_descriptor(layer).display().to_string()).collect();
+    let options = format!("lowerdir={},upperdir={upper},workdir={work},userxattr", lower.join(":"));
+    mount_new("overlay", target, MountFlags::NODEV, &options)?;
+    open(Path::new(&upper))
+}
+
+fn mount_new(system: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    Ok(mount::mount(
+        system,
+        target,
+        system,
+        flags | MountFlags::NOSUID,
+        CString::new(options)?.as_c_str(),
+    )?)
+}
+
+fn bind(source: &Path, target: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        fs::create_dir_all(target)?;
+    } else {
+        fs::create_dir_all(target.parent().unwrap_or(target))?;
+        File::create(target)?;
+    }
+    Ok(mount::mount_bind_recursive(source, target)?)
+}
+
+fn bind_read_only(source: &Path, target: &Path) -> io::Result<()> {
+    bind(source, target)?;
+    make_read_only(target, libc::AT_RECURSIVE)
+}
+
+/// Unlike a remount, this need not restate the flags that the host has locked.
+fn make_read_only(target: &Path, flags: libc::c_int) -> io::Result<()> {
+    let target = CString::new(target.as_os_str().as_bytes())?;
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    // SAFETY: both pointers are to live values, and the size is that of the second.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            target.as_ptr(),
+            flags,
+            &change,
+            size_of_val(&change),
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn pivot(root: &Path) -> io::Result<()> {
+    make_read_only(root, 0)?;
+    rustix::process::chdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    Ok(rustix::process::chdir("/")?)
+}
