@@ -1,0 +1,52 @@
+//! Diffs for an agent to read. The patch that is stored with a result is made elsewhere.
+
+use std::time::Duration;
+
+use fixbay_sandboxes::{File, RepoPath, Worktree};
+use similar::TextDiff;
+
+use crate::reply::{clip, count, is_binary, shorten};
+use crate::{Effect, Output, ToolError};
+
+/// The agent has just written this text, so it needs the gist and not all of it.
+const EDIT_DIFF_BYTES: usize = 4000;
+const LINE_BYTES: usize = 300;
+
+/// Hunks with one line of context, each headed by its line numbers.
+pub fn hunks(old: &[u8], new: &[u8]) -> String {
+    if is_binary(old) || is_binary(new) {
+        return "(binary)\n".into();
+    }
+    let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new);
+    let text = diff.unified_diff().context_radius(1).to_string();
+    text.lines().map(|line| format!("{}\n", shorten(line, LINE_BYTES))).collect()
+}
+
+/// The reply and the effect of writing `bytes` to `path`. `echo_new` shows a new file's lines too.
+pub fn write(
+    tree: &Worktree,
+    path: RepoPath,
+    bytes: &[u8],
+    echo_new: bool,
+    notes: &[String],
+) -> Result<Output, ToolError> {
+    tree.check_write(&path, bytes.len())?;
+    let shown = |old| clip(&hunks(old, bytes), EDIT_DIFF_BYTES, "read_file shows the result");
+    let (mut text, file): (_, Option<File>) = match tree.get(&path) {
+        Some(old) if old.bytes == bytes => (format!("No change: {path} already reads so."), None),
+        Some(old) => {
+            (format!("Edited {path}\n{}", shown(old.bytes)), Some(tree.rewritten(&path, bytes)))
+        }
+        None if echo_new => (format!("Created {path}\n{}", shown(b"")), Some(File::plain(bytes))),
+        None => {
+            let lines = count(bytes.split_inclusive(|byte| *byte == b'\n').count(), "line");
+            (format!("Created {path} ({lines})"), Some(File::plain(bytes)))
+        }
+    };
+    text.truncate(text.trim_end_matches('\n').len());
+    text.extend(notes.iter().map(|note| format!("\nNote: {note}")));
+    Ok(Output {
+        effect: file.map_or(Effect::None, |file| Effect::Change(path, Some(file))),
+        ..text.into()
+    })
+}

@@ -1,0 +1,154 @@
+//! `edit_file`: replace text that occurs once, write a whole file, or delete one.
+
+use fixbay_sandboxes::{Kind, RepoPath, Worktree};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::go::Outline;
+use crate::reply::{clip, line_of, list, missing, shorten};
+use crate::{Arguments, Context, Effect, Output, Tool, ToolError, arguments, diff, refuse};
+
+pub const TOOL: Tool = Tool {
+    name: "edit_file",
+    description: "Replace text that occurs exactly once in any file; best for a few lines. Without \
+                  `old_text` it writes the whole file. It does not format or fix imports.",
+    read_only: false,
+    needs_toolchain: false,
+    schema: arguments::schema::<Edit>,
+    run,
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct Edit {
+    path: String,
+    /// Exactly as in the file, tabs included, without line numbers
+    old_text: Option<String>,
+    new_text: Option<String>,
+    /// Delete the file
+    #[serde(default)]
+    delete: bool,
+}
+
+fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
+    let edit: Edit = arguments::parse(arguments)?;
+    let tree = context.tree;
+    if edit.delete {
+        return delete(tree, &edit);
+    }
+    let path = tree.resolve(&edit.path)?;
+    tree.check_write(&path, 0)?;
+    let Some(new) = edit.new_text else {
+        return refuse(
+            "`new_text` is required; send \"\" to remove `old_text`, or `delete` to remove the file",
+        );
+    };
+    let before = tree.get(&path).map(|file| file.bytes);
+    let after = match (edit.old_text.as_deref(), before) {
+        (None, _) | (Some(""), None | Some([])) => new.into_bytes(),
+        (Some(""), Some(_)) => {
+            return refuse(format!("`old_text` is empty; leave it out to overwrite all of {path}"));
+        }
+        (Some(_), None) => return refuse(missing(tree, &path)),
+        (Some(old), Some(bytes)) => replace(&path, bytes, old, &new)?,
+    };
+    let notes = Vec::from_iter(note(&path, &after));
+    diff::write(tree, path, &after, false, &notes)
+}
+
+fn delete(tree: &Worktree, edit: &Edit) -> Result<Output, ToolError> {
+    if [&edit.old_text, &edit.new_text].into_iter().flatten().any(|text| !text.is_empty()) {
+        return refuse(
+            "`delete` removes the whole file; to remove `old_text`, send an empty `new_text` instead",
+        );
+    }
+    let path = tree.resolve_folders(&edit.path)?;
+    tree.check_write(&path, 0)?;
+    match tree.get(&path) {
+        Some(file) => {
+            let text = format!(
+                "Deleted {}{path}",
+                if file.kind == Kind::Symlink { "the link " } else { "" }
+            );
+            Ok(Output { effect: Effect::Change(path, None), ..text.into() })
+        }
+        None => refuse(missing(tree, &path)),
+    }
+}
+
+fn replace(path: &RepoPath, bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, ToolError> {
+    // Replies do not show carriage returns, so an agent cannot be expected to send them.
+    let with_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
+    let found = [with_crlf(old), old.into()]
+        .into_iter()
+        .map(|old| (occurrences(bytes, &old), old))
+        .find(|(at, _)| !at.is_empty());
+    let Some((places, old)) = found else {
+        return refuse(format!(
+            "`old_text` is not in {path}. {}",
+            nearest(&String::from_utf8_lossy(bytes), old)
+        ));
+    };
+    let [at] = places[..] else {
+        let lines = list(places.iter().map(|at| line_of(bytes, *at)), 10);
+        return refuse(format!(
+            "`old_text` occurs more than once in {path}, at lines {lines}; add lines around the one you mean"
+        ));
+    };
+    let line_end = memchr::memchr(b'\n', &bytes[at..])
+        .map(|offset| at + offset)
+        .or(memchr::memrchr(b'\n', bytes));
+    let is_crlf = line_end.is_some_and(|end| bytes[..end].ends_with(b"\r"));
+    let new = if is_crlf { with_crlf(new) } else { new.into() };
+    Ok([&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat())
+}
+
+/// The first few places, overlapping ones too.
+fn occurrences(bytes: &[u8], text: &str) -> Vec<usize> {
+    let from = |start: usize| Some(start + memchr::memmem::find(&bytes[start..], text.as_bytes())?);
+    std::iter::successors(from(0), |at| from(at + 1)).take(100).collect()
+}
+
+/// Shows the lines that `wanted` was probably copied from.
+fn nearest(source: &str, wanted: &str) -> String {
+    let squeeze = |line: &str| shorten(line, 200).split_whitespace().collect::<String>();
+    let lines: Vec<&str> = source.lines().collect();
+    let squeezed: Vec<String> = lines.iter().map(|line| squeeze(line)).collect();
+    let pattern: Vec<String> = wanted.trim().lines().take(30).map(squeeze).collect();
+    let likeness = |start: usize| -> f64 {
+        let pairs = squeezed[start..].iter().zip(&pattern);
+        let alike = |line: &String, wanted: &String| match pattern.len() {
+            _ if line.contains(wanted.as_str()) && (line.is_empty() || !wanted.is_empty()) => 1.0,
+            1..=3 => strsim::sorensen_dice(line, wanted),
+            _ => 0.0,
+        };
+        pairs.map(|(line, wanted)| alike(line, wanted)).sum::<f64>() / pattern.len().max(1) as f64
+    };
+    let best =
+        (0..lines.len()).map(|start| (likeness(start), start)).min_by(|a, b| b.0.total_cmp(&a.0));
+    match best.filter(|(likeness, _)| *likeness >= 0.5) {
+        None => "Read the file again and copy the text exactly.".into(),
+        Some((likeness, start)) => {
+            let shown = (start + 1..).zip(&lines[start..]).take(pattern.len());
+            let shown: String = shown.map(|(number, line)| format!("\n{number}\t{line}")).collect();
+            let lead = if likeness == 1.0 {
+                "White space differs; the file has:"
+            } else {
+                "The closest text is:"
+            };
+            clip(&format!("{lead}{shown}"), 3000, "read_file shows them")
+        }
+    }
+}
+
+fn note(path: &RepoPath, bytes: &[u8]) -> Option<String> {
+    if matches!(path.name(), "go.mod" | "go.sum" | "go.work")
+        || path.parts().any(|part| part == "vendor")
+    {
+        return Some(
+            "this change is dropped before grading, so the fix must work without it.".into(),
+        );
+    }
+    let source = str::from_utf8(bytes).ok().filter(|_| path.name().ends_with(".go"))?;
+    let line = line_of(source, Outline::of(source).fault?);
+    Some(format!("the file does not parse now; check the brackets from line {line}."))
+}

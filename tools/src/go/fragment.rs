@@ -1,0 +1,58 @@
+//! The code that an agent sends: taking it out of its wrapping, and writing one from two versions
+//! of a file.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::splice::with_lf;
+use super::{Item, Outline};
+
+const DELETE_DIRECTIVE: &str = "// decledit: delete ";
+
+/// Returns the code, and the names that its delete directives give. What is dropped leaves blank
+/// lines, so that an error's line number is that of the text as sent.
+pub fn unwrap(sent: &str) -> (String, Vec<String>) {
+    let mut code = with_lf(sent);
+    let is_fence = |line: &str| line.trim_start().starts_with("```");
+    if Outline::of(&code).fault.is_some() && code.lines().any(is_fence) {
+        // A fence with a language always opens, which also covers one that is stuttered.
+        let only_closes = code.lines().filter(|line| is_fence(line)).map(str::trim).eq(["```"]);
+        let mut inside = only_closes && !is_fence(code.trim_start());
+        let lines = code.lines().map(|line| {
+            if is_fence(line) {
+                inside = !inside || !line.trim().trim_start_matches('`').is_empty();
+            }
+            if inside && !is_fence(line) { line } else { "" }
+        });
+        code = lines.collect::<Vec<_>>().join("\n");
+    }
+    let mut deleted = Vec::new();
+    let comments = Outline::of(&code).comments;
+    for comment in comments.into_iter().rev() {
+        let text = &code[comment.clone()];
+        let is_file_tag = text.starts_with("// file: ") && code[..comment.start].trim().is_empty();
+        let names = text.strip_prefix(DELETE_DIRECTIVE).map(str::split_whitespace);
+        if is_file_tag || names.is_some() {
+            deleted.extend(names.into_iter().flatten().map(String::from));
+            code.replace_range(comment, "");
+        }
+    }
+    (code, deleted)
+}
+
+/// The arguments to `apply_decl_edit` that turn `before` into the declarations of `after`: the code,
+/// and the names to delete.
+pub fn fragment_between(before: &str, after: &str) -> (String, Vec<String>) {
+    let (old, new) = (Outline::of(before), Outline::of(after));
+    let text = |source: &str, item: &Item| with_lf(&source[item.range()]);
+    let unchanged: HashSet<String> =
+        old.declarations.iter().map(|item| text(before, item)).collect();
+    let imports = new.imports.iter().map(|item| text(after, item));
+    let changed =
+        new.declarations.iter().map(|item| text(after, item)).filter(|it| !unchanged.contains(it));
+    let kept: HashSet<&str> = new.names().collect();
+    let deleted: BTreeSet<&str> = old.names().filter(|name| !kept.contains(name)).collect();
+    (
+        imports.chain(changed).collect::<Vec<_>>().join("\n\n"),
+        deleted.into_iter().map(String::from).collect(),
+    )
+}

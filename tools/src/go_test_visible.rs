@@ -1,0 +1,95 @@
+//! `go_test_visible`: run the tests that are in the tree.
+
+use std::sync::Mutex;
+
+use fixbay_sandboxes::go::{Go, TestBinary, TestOptions, TestReport};
+use fixbay_sandboxes::{SandboxError, host};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::go::Graph;
+use crate::reply::list;
+use crate::test_summary::{PackageResult, summarise};
+use crate::{Arguments, Context, Output, Tool, ToolError, arguments, baseline, packages, refuse};
+
+pub const TOOL: Tool = Tool {
+    name: "go_test_visible",
+    description: "Vet and run the repository's tests and any you add. Each failure is marked as new or as \
+                  already failing before your changes. Default: the packages you changed.",
+    read_only: true,
+    needs_toolchain: true,
+    schema: arguments::schema::<Test>,
+    run,
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct Test {
+    /// Folders, such as ./parser or ./...
+    #[serde(default)]
+    packages: Vec<String>,
+    /// Only tests that match, as in go test -run. If one test matches, its output is shown even when it passes
+    run: Option<String>,
+}
+
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_PARALLEL: usize = 4;
+
+fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
+    let test: Test = arguments::parse(arguments)?;
+    let pattern = test.run.filter(|pattern| !pattern.is_empty());
+    if pattern.as_ref().is_some_and(|it| it.len() > MAX_PATTERN_BYTES || it.contains('\0')) {
+        return refuse(format!("`run` must be text of at most {MAX_PATTERN_BYTES} bytes"));
+    }
+    let (kit, go) = context.go();
+    let graph = Graph::of(context.tree);
+    let packages = packages::select(go, &graph, &test.packages, |changed| changed)?;
+    let tested: Vec<_> =
+        packages.iter().filter(|package| graph.has_tests(package)).cloned().collect();
+    if tested.is_empty() {
+        let importers = graph.with_importers(packages.iter().cloned().collect());
+        let hint = match list(importers.iter().filter(|package| graph.has_tests(package)), 8) {
+            none if none.is_empty() => "Write one in a _test.go file.".into(),
+            some => format!("Importers with tests: {some}."),
+        };
+        return Ok(format!("No tests in {}. {hint}", list(&packages, 5)).into());
+    }
+
+    let built = go.build_tests(&tested, &[])?;
+    let options = TestOptions {
+        keep_first_output: pattern.is_some(),
+        run: pattern,
+        ..TestOptions::default()
+    };
+    let mut results = Vec::new();
+    for (binary, report) in built.binaries.iter().zip(run_all(go, &built.binaries, &options)?) {
+        let at_base = baseline::failures_at_base(kit, go, &binary.package, &report)?;
+        results.push(PackageResult { package: &binary.package, report, at_base });
+    }
+    Ok(summarise(&built, &results, &kit.env.limits))
+}
+
+fn run_all(
+    go: Go,
+    binaries: &[TestBinary],
+    options: &TestOptions,
+) -> Result<Vec<TestReport>, SandboxError> {
+    let queue = Mutex::new(binaries.iter().enumerate());
+    let work = || {
+        let next = || queue.lock().ok()?.next();
+        std::iter::from_fn(next)
+            .map(|(index, binary)| (index, go.run_tests(binary, options)))
+            .collect::<Vec<_>>()
+    };
+    let mut reports = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..host::cores().min(MAX_PARALLEL).min(binaries.len()))
+            .map(|_| scope.spawn(work))
+            .collect();
+        let mut reports = work();
+        reports.extend(helpers.into_iter().flat_map(|helper| {
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }));
+        reports
+    });
+    reports.sort_by_key(|(index, _)| *index);
+    reports.into_iter().map(|(_, report)| report).collect()
+}

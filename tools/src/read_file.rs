@@ -1,0 +1,253 @@
+//! `read_file`: numbered lines, one declaration, a file's outline, or a folder's listing.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use fixbay_sandboxes::{Kind, RepoPath, Worktree};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::go::{Item, Keyword, Outline, is_test};
+use crate::reply::{ROOM, clip, count, did_you_mean, is_binary, line_of, missing, shorten};
+use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
+
+pub const TOOL: Tool = Tool {
+    name: "read_file",
+    description: "Read a file as numbered lines, or list a folder. For Go, `symbol` and `outline` cost far \
+                  less than the whole file.",
+    read_only: true,
+    needs_toolchain: false,
+    schema: arguments::schema::<Read>,
+    run,
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct Read {
+    /// Relative to the repository's root, which is "."
+    path: String,
+    /// First line, from 1
+    start_line: Option<usize>,
+    /// Last line, included
+    end_line: Option<usize>,
+    /// Show only this declaration: F, T, T.M or a method's name. `path` may be the package's folder
+    symbol: Option<String>,
+    /// List the declarations and their lines
+    #[serde(default)]
+    outline: bool,
+}
+
+const LINE_BYTES: usize = 1000;
+const SIGNATURE_BYTES: usize = 160;
+/// How much to show of a file that is too long for one reply, when no lines were asked for.
+const FIRST_PAGE_LINES: usize = 120;
+
+fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
+    let read: Read = arguments::parse(arguments)?;
+    let tree = context.tree;
+    let path = tree.resolve(&read.path)?;
+    let symbol = read.symbol.as_deref().filter(|symbol| !symbol.trim().is_empty());
+    let text = match (tree.get(&path), symbol) {
+        (None, _) if !tree.is_folder(&path) => return refuse(missing(tree, &path)),
+        (None, Some(symbol)) => declaration(tree, &path, &path, symbol)?,
+        (None, None) if read.outline => package_outline(tree, &path),
+        (None, None) => listing(tree, &path, read.start_line.unwrap_or(1)),
+        (Some(file), _) if file.kind == Kind::Submodule => {
+            format!("{path} is a git submodule; its files are not here.")
+        }
+        (Some(file), _) if is_binary(file.bytes) => {
+            format!("{path} is a binary file of {} bytes.", file.bytes.len())
+        }
+        (Some(_), _) if (symbol.is_some() || read.outline) && !is_go(&path) => {
+            return refuse(
+                "`symbol` and `outline` need a Go file; use start_line and end_line, or grep",
+            );
+        }
+        (Some(_), Some(symbol)) => declaration(tree, &path, &path.parent(), symbol)?,
+        (Some(file), None) if read.outline => {
+            outline(&path, &String::from_utf8_lossy(file.bytes), &read)
+        }
+        (Some(file), None) => lines(&path, &String::from_utf8_lossy(file.bytes), &read)?,
+    };
+    Ok(text.into())
+}
+
+fn is_go(path: &RepoPath) -> bool {
+    path.name().ends_with(".go")
+}
+
+/// Appends the lines that fit in a reply, and returns the first that did not.
+fn push_numbered(reply: &mut String, source: &str, lines: RangeInclusive<usize>) -> Option<usize> {
+    let alone = lines.start() == lines.end();
+    for (number, line) in lines.clone().zip(source.lines().skip(lines.start() - 1)) {
+        let shown = shorten(line, if alone { ROOM - 1500 } else { LINE_BYTES });
+        if reply.len() + shown.len() > ROOM {
+            return Some(number);
+        }
+        *reply += &format!("\n{number}\t{shown}");
+        if shown != line {
+            *reply += &format!(
+                "[{} bytes; {}]",
+                line.len(),
+                if alone { "grep shows any part" } else { "read it alone for more" }
+            );
+        }
+    }
+    None
+}
+
+fn lines(path: &RepoPath, source: &str, read: &Read) -> Result<String, ToolError> {
+    let total = source.lines().count();
+    let first = read.start_line.unwrap_or(1).max(1);
+    let asked_last = read.end_line.filter(|line| *line > 0);
+    if total == 0 {
+        return Ok(format!("{path} is empty."));
+    } else if first > total {
+        return refuse(format!("start_line is {first}, but {path} has {}", count(total, "line")));
+    } else if asked_last.is_some_and(|last| last < first) {
+        return refuse("end_line is before start_line");
+    }
+    let wanted_last = asked_last.unwrap_or(total).min(total);
+    let is_blind =
+        read.start_line.is_none() && asked_last.is_none() && source.len() + total * 4 > ROOM;
+    let last = if is_blind { wanted_last.min(FIRST_PAGE_LINES) } else { wanted_last };
+    let mut reply = format!("{path} ({})", count(total, "line"));
+    let next = push_numbered(&mut reply, source, first..=last).unwrap_or(last + 1);
+    if next <= wanted_last {
+        let otherwise = if is_go(path) { ", or use outline or symbol" } else { "" };
+        reply += &format!("\n[cut; go on with start_line={next}{otherwise}]");
+    }
+    Ok(reply)
+}
+
+/// Looks in `path`, and then in the rest of `package`.
+fn declaration(
+    tree: &Worktree,
+    path: &RepoPath,
+    package: &RepoPath,
+    symbol: &str,
+) -> Result<String, ToolError> {
+    let mut files: Vec<_> = tree.files_in(package).filter(|(file, _)| is_go(file)).collect();
+    files.sort_by_key(|(file, _)| (file != path, is_test(file)));
+    let mut reply = String::new();
+    let mut known = Vec::new();
+    for (file, contents) in files {
+        let source = String::from_utf8_lossy(contents.bytes);
+        let outline = Outline::of(&source);
+        let names = outline.names_matching(symbol);
+        for (holder, unit) in outline
+            .units()
+            .filter(|(_, unit)| unit.names.iter().any(|name| names.contains(&&**name)))
+        {
+            reply += &format!("{}{file}", if reply.is_empty() { "" } else { "\n\n" });
+            let mut shown = 0;
+            for range in outline.excerpt(holder, unit) {
+                let lines =
+                    line_of(&*source, range.start).max(shown + 1)..=line_of(&*source, range.end);
+                shown = *lines.end();
+                if let Some(next) = push_numbered(&mut reply, &source, lines) {
+                    return Ok(format!(
+                        "{reply}\n[cut; go on with start_line={next} end_line={shown}]"
+                    ));
+                }
+            }
+        }
+        if file == *path && !reply.is_empty() {
+            break;
+        }
+        known.extend(outline.names().map(String::from));
+    }
+    match did_you_mean(symbol, known.iter().map(String::as_str)) {
+        _ if !reply.is_empty() => Ok(reply),
+        hint => {
+            let hint = if hint.is_empty() { "; grep finds it in other packages" } else { &hint };
+            refuse(format!(
+                "no declaration `{}` in the package at {package}{hint}",
+                shorten(symbol, 200)
+            ))
+        }
+    }
+}
+
+fn outline(path: &RepoPath, source: &str, read: &Read) -> String {
+    let outline = Outline::of(source);
+    let mut reply =
+        format!("{path} (package {}, {})", outline.package, count(source.lines().count(), "line"));
+    let (mut line, mut at) = (1, 0);
+    let mut advance = |to: usize| {
+        line += line_of(&source[at..], to - at) - 1;
+        at = to;
+        line
+    };
+    for item in &outline.declarations {
+        let (first, last) = (advance(item.start), advance(item.code_end));
+        if last < read.start_line.unwrap_or(0)
+            || read.end_line.is_some_and(|end| end > 0 && first > end)
+        {
+            continue;
+        } else if reply.len() > ROOM - SIGNATURE_BYTES {
+            return format!("{reply}\n[cut; go on with outline and start_line={first}]");
+        }
+        let lines = if first == last { first.to_string() } else { format!("{first}-{last}") };
+        reply += &format!("\n{lines}\t{}", shorten(&signature(source, item), SIGNATURE_BYTES));
+    }
+    reply
+}
+
+fn signature(source: &str, item: &Item) -> String {
+    if item.members.is_some() || matches!(item.keyword, Keyword::Var | Keyword::Const) {
+        return format!("{} {}", item.keyword.as_str(), item.names.join(", "));
+    }
+    let code = &source[item.start..item.code_end];
+    let head = code.split_once(" {").map_or(code, |(head, _)| head);
+    head.split_whitespace().take(SIGNATURE_BYTES).collect::<Vec<_>>().join(" ")
+}
+
+/// The names that each non-test file of a package declares.
+fn package_outline(tree: &Worktree, folder: &RepoPath) -> String {
+    let files = tree.files_in(folder).filter(|(path, _)| is_go(path) && !is_test(path));
+    let lines: Vec<String> = files
+        .map(|(path, file)| {
+            format!(
+                "{}: {}",
+                path.name(),
+                Outline::of(&String::from_utf8_lossy(file.bytes))
+                    .names()
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
+        })
+        .collect();
+    if lines.is_empty() {
+        listing(tree, folder, 1)
+    } else {
+        clip(&lines.join("\n"), ROOM, "outline one file")
+    }
+}
+
+fn listing(tree: &Worktree, folder: &RepoPath, first: usize) -> String {
+    let mut folders: BTreeMap<String, usize> = BTreeMap::new();
+    let mut files = Vec::new();
+    for (path, file) in tree.files_under(folder) {
+        let name = path.below(folder).unwrap_or_default();
+        match (name.split_once('/'), file.kind) {
+            (Some((inner, _)), _) => *folders.entry(inner.into()).or_default() += 1,
+            (None, Kind::Symlink) => {
+                files.push(format!("{name} -> {}", String::from_utf8_lossy(file.bytes)))
+            }
+            (None, Kind::Submodule) => files.push(format!("{name} (submodule)")),
+            (None, _) => files.push(format!("{name} {}K", file.bytes.len().div_ceil(1024))),
+        }
+    }
+    let entries = folders
+        .iter()
+        .map(|(name, files)| format!("{name}/ {}", count(*files, "file")))
+        .chain(files);
+    let mut reply = format!("{folder}/");
+    for (number, entry) in (1..).zip(entries).skip(first.saturating_sub(1)) {
+        if reply.len() + entry.len() > ROOM {
+            return format!("{reply}\n[cut; go on with start_line={number}]");
+        }
+        reply += &format!("\n{entry}");
+    }
+    reply
+}

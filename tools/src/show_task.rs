@@ -1,0 +1,37 @@
+//! `show_task`: the statement, the budget and the changes so far.
+
+use schemars::JsonSchema;
+
+use crate::reply::{ROOM, clip};
+use crate::{Arguments, Context, Output, Tool, ToolError, arguments, diff};
+
+pub const TOOL: Tool = Tool {
+    name: "show_task",
+    description: "Show the bug to fix, the budget left and your diff so far.",
+    read_only: true,
+    needs_toolchain: false,
+    schema: arguments::schema::<Show>,
+    run,
+};
+
+#[derive(JsonSchema)]
+struct Show {}
+
+fn run(context: &Context, _: Arguments) -> Result<Output, ToolError> {
+    let tree = context.tree;
+    let changes =
+        tree.changes().iter().map(|(path, file)| match (tree.base().get(path.as_str()), file) {
+            (_, None) => format!("Deleted {path}\n"),
+            (None, Some(new)) => format!("Created {path}\n{}", diff::hunks(b"", &new.bytes)),
+            (Some(old), Some(new)) => {
+                format!("Edited {path}\n{}", diff::hunks(old.bytes, &new.bytes))
+            }
+        });
+    let changes = if tree.changes().is_empty() {
+        "No changes yet.".into()
+    } else {
+        changes.collect::<String>()
+    };
+    let text = format!("{}\n\n{}\n{}", context.statement, context.budget, changes.trim_end());
+    Ok(clip(&text, ROOM, "read_file shows the files").into())
+}
