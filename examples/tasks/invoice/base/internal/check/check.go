@@ -1,0 +1,25 @@
+// Package check holds the tests' assertions.
+package check
+
+import (
+	"os"
+	"testing"
+)
+
+// Equal fails the test unless the texts are the same.
+func Equal(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// Golden fails the test unless the file holds got.
+func Golden(t *testing.T, got, path string) {
+	t.Helper()
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	Equal(t, got, string(want))
+}

@@ -1,0 +1,3 @@
+module example.com/ports/v2
+
+go 1.22

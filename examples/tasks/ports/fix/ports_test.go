@@ -1,0 +1,25 @@
+package ports
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+)
+
+func TestOnePort(t *testing.T) {
+	if got, err := Parse("443"); err != nil || got != (Range{443, 443}) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func ExampleRange_Contains() {
+	r, _ := Parse("8000-8010")
+	fmt.Println(r.Contains(8010), r.Contains(8011))
+	// Output: true false
+}
+
+func TestBackwards(t *testing.T) {
+	if _, err := Parse("90-80"); !errors.Is(err, ErrBackwards) {
+		t.Errorf("err = %v, want ErrBackwards", err)
+	}
+}

@@ -1,0 +1,227 @@
+//! The cache: folders that are built once, appear whole, and are locked while in use.
+//!
+//! An entry is built in a scratch folder and renamed into place, so an interrupted build is never
+//! seen. Everyone who uses a folder holds a shared lock on it, which is all that `gc` needs to know.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use fixbay_sandboxes::host;
+use sha2::{Digest, Sha256};
+
+use crate::durable;
+
+/// The folder under the user's choice that is fixbay's own, named for the layout's version.
+const LAYOUT: &str = "v1";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shelf {
+    /// Work in progress. What nobody holds is rubbish.
+    Scratch,
+    /// What each open episode's builds have compiled.
+    Episodes,
+    Downloads,
+    Modules,
+    Environments,
+    Bases,
+    Expectations,
+    Standard,
+    Toolchains,
+}
+
+impl Shelf {
+    const NAMES: [(Self, &str); 9] = [
+        (Self::Scratch, "scratch"),
+        (Self::Episodes, "episodes"),
+        (Self::Downloads, "downloads"),
+        (Self::Modules, "modules"),
+        (Self::Environments, "environments"),
+        (Self::Bases, "bases"),
+        (Self::Expectations, "expectations"),
+        (Self::Standard, "standard"),
+        (Self::Toolchains, "toolchains"),
+    ];
+
+    fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+}
+
+/// A name for the entry that these inputs determine. It gives none of them away.
+pub fn key(inputs: impl serde::Serialize) -> String {
+    hex::encode(&Sha256::digest(serde_json::to_vec(&inputs).unwrap_or_default())[..16])
+}
+
+#[derive(Clone)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+/// A folder that `gc` leaves alone while this value lives.
+pub struct Entry {
+    pub path: PathBuf,
+    lock: File,
+}
+
+/// An entry that is removed when dropped.
+pub struct Scratch(Entry);
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // `gc` gets what this cannot.
+        let _ = host::remove_tree(&self.0.path);
+    }
+}
+
+#[derive(serde::Serialize)]
+pub struct Collected {
+    pub freed_bytes: u64,
+    pub kept_bytes: u64,
+}
+
+impl Cache {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let root = folder.join(LAYOUT);
+        durable::create_private_folder(&root)
+            .with_context(|| format!("cannot make the cache at {}", folder.display()))?;
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn place(&self, shelf: Shelf, key: &str) -> PathBuf {
+        self.root.join(shelf.name()).join(key)
+    }
+
+    pub fn find(&self, shelf: Shelf, key: &str) -> io::Result<Option<Entry>> {
+        let path = self.place(shelf, key);
+        let lock = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        lock.lock_shared()?;
+        // It may have been collected while this waited.
+        if !fs::metadata(&path)
+            .is_ok_and(|now| lock.metadata().is_ok_and(|held| held.ino() == now.ino()))
+        {
+            return Ok(None);
+        }
+        // The date orders entries for `gc`; a full disk must not make them unusable.
+        let _ = lock.set_modified(SystemTime::now());
+        Ok(Some(Entry { path, lock }))
+    }
+
+    /// A folder that starts empty and is filled by its users.
+    pub fn folder(&self, shelf: Shelf, key: &str) -> io::Result<Entry> {
+        loop {
+            fs::create_dir_all(self.place(shelf, key))?;
+            if let Some(entry) = self.find(shelf, key)? {
+                return Ok(entry);
+            }
+        }
+    }
+
+    pub fn scratch(&self) -> io::Result<Scratch> {
+        self.folder(Shelf::Scratch, &uuid::Uuid::new_v4().simple().to_string()).map(Scratch)
+    }
+
+    /// Makes others who want to build this entry wait for as long as the returned file is open.
+    pub fn claim(&self, shelf: Shelf, key: &str) -> io::Result<File> {
+        let locks = self.root.join("locks");
+        fs::create_dir_all(&locks)?;
+        let lock = File::create(locks.join(format!("{}-{key}", shelf.name())))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+
+    /// The entry, which `build` makes in an empty folder if no process has yet.
+    pub fn entry(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        build: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        if let Some(entry) = self.find(shelf, key)? {
+            return Ok(entry);
+        }
+        let _claim = self.claim(shelf, key)?;
+        if let Some(entry) = self.find(shelf, key)? {
+            return Ok(entry);
+        }
+        let draft = self.scratch()?;
+        build(draft.path())?;
+        rustix::fs::syncfs(&draft.0.lock)?;
+        let entry = Entry { path: self.place(shelf, key), lock: draft.0.lock.try_clone()? };
+        fs::create_dir_all(self.root.join(shelf.name()))?;
+        fs::rename(draft.path(), &entry.path)?;
+        Ok(entry)
+    }
+
+    /// Removes an entry unless someone is using it, and says whether it did.
+    pub fn discard(&self, shelf: Shelf, key: &str) -> io::Result<bool> {
+        let path = self.place(shelf, key);
+        let Some(_lock) = File::open(&path).ok().filter(|lock| lock.try_lock().is_ok()) else {
+            return Ok(false);
+        };
+        // Moved away first, so that a crash leaves rubbish and not part of an entry.
+        let rubbish = self.place(Shelf::Scratch, &uuid::Uuid::new_v4().simple().to_string());
+        let moved = shelf != Shelf::Scratch && {
+            fs::create_dir_all(self.root.join(Shelf::Scratch.name()))?;
+            fs::rename(&path, &rubbish).map(|()| true)?
+        };
+        host::remove_tree(if moved { &rubbish } else { &path })?;
+        Ok(true)
+    }
+
+    /// Removes what crashes and idle episodes left, then the least recently used entries until
+    /// at most `max_bytes` remain.
+    pub fn collect(&self, max_bytes: Option<u64>) -> io::Result<Collected> {
+        let before = size(&self.root, false);
+        let mut entries = Vec::new();
+        for (shelf, name) in Shelf::NAMES {
+            for entry in fs::read_dir(self.root.join(name)).into_iter().flatten().flatten() {
+                let key = entry.file_name().to_string_lossy().into_owned();
+                if matches!(shelf, Shelf::Scratch | Shelf::Episodes) {
+                    self.discard(shelf, &key)?;
+                } else if let Ok(used) = entry.metadata().and_then(|it| it.modified()) {
+                    entries.push((used, key, shelf));
+                }
+            }
+        }
+        entries.sort_by_key(|(used, ..)| *used);
+        let mut kept = size(&self.root, false);
+        for (_, key, shelf) in entries {
+            if max_bytes.is_none_or(|most| kept <= most) {
+                break;
+            }
+            let own = size(&self.place(shelf, &key), true);
+            if self.discard(shelf, &key)? {
+                kept = kept.saturating_sub(own);
+            }
+        }
+        Ok(Collected { freed_bytes: before.saturating_sub(kept), kept_bytes: kept })
+    }
+}
+
+/// Disk space under `folder`. Entries share files by hard links: each is counted once, or with
+/// `unshared_only` not at all, which gives what removing the folder would free.
+pub fn size(folder: &Path, unshared_only: bool) -> u64 {
+    let mut seen = HashSet::new();
+    let counts = |file: &fs::Metadata| {
+        file.is_dir() || file.nlink() == 1 || !unshared_only && seen.insert(file.ino())
+    };
+    host::walk_metadata(folder).filter(counts).map(|file| file.blocks() * 512).sum()
+}

@@ -1,0 +1,118 @@
+//! Working through many tasks on several threads, with progress on standard error.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use fixbay_sandboxes::host;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::cli::Batch;
+use crate::prepare::Prepared;
+use crate::results::{Outcome, Score};
+use crate::settings::sandbox;
+use crate::task::Task;
+use crate::terminal::{print, visible};
+
+/// Each job runs Go, which itself uses up to eight cores.
+const MAX_DEFAULT_JOBS: usize = 8;
+
+/// Shows on a terminal which step of its preparation a task is at.
+pub fn spinner(label: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {prefix} {wide_msg} {elapsed}")
+        .unwrap_or(ProgressStyle::default_spinner());
+    let bar = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_prefix(visible(label))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
+}
+
+pub struct Jobs<'a> {
+    options: &'a Batch,
+    bars: MultiProgress,
+}
+
+impl<'a> Jobs<'a> {
+    /// Checks the machine and every task before anything slow begins.
+    pub fn plan(options: &'a Batch, tasks: Vec<Task>) -> Result<(Self, Vec<Prepared>)> {
+        let settings = &options.machine.settings;
+        let tasks = tasks
+            .into_iter()
+            .map(|task| Prepared::new(task, settings))
+            .collect::<Result<Vec<_>>>()?;
+        tasks.iter().try_for_each(Prepared::check)?;
+        sandbox().probe(settings.open_cache()?.root())?;
+        Ok((Self { options, bars: MultiProgress::new() }, tasks))
+    }
+
+    /// Runs `work` on each item and returns the results in order. The first error stops the rest.
+    pub fn map<T: Send, R: Send>(
+        &self,
+        items: Vec<T>,
+        work: impl Fn(T, &Self) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let threads = self
+            .options
+            .jobs
+            .map_or(host::cores().min(MAX_DEFAULT_JOBS), usize::from)
+            .min(items.len());
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed}")?;
+        let total = self.bars.add(
+            ProgressBar::new(items.len() as u64)
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear),
+        );
+        let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+        let failed = AtomicBool::new(false);
+        let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Ordering::Relaxed));
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| {
+                    while let Some((index, item)) = next() {
+                        let result = work(item, self);
+                        failed.fetch_or(result.is_err(), Ordering::Relaxed);
+                        results
+                            .lock()
+                            .unwrap_or_else(PoisonError::into_inner)
+                            .push((index, result));
+                        total.inc(1);
+                    }
+                });
+            }
+        });
+        let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Shows the task's steps for as long as the returned bar lives.
+    pub fn watch(&self, prepared: &Prepared) -> ProgressBar {
+        let bar = self.bars.add(spinner(&prepared.task.id));
+        prepared.show_steps_on(&bar);
+        bar
+    }
+
+    /// Prints one finished item, as JSON if that was asked for.
+    pub fn report(&self, value: &impl serde::Serialize, text: String) -> Result<()> {
+        let line = if self.options.machine.json { serde_json::to_string(value)? } else { text };
+        Ok(self.bars.suspend(|| print(line.trim_end()))?)
+    }
+
+    pub fn report_outcome(&self, outcome: &Outcome) -> Result<()> {
+        let reason = outcome.reason.as_deref().unwrap_or_default();
+        self.report(
+            outcome,
+            format!("{:12} {}  {reason}", outcome.status.name(), outcome.attempt.task),
+        )
+    }
+
+    /// Prints the score, and says whether everything was judged.
+    pub fn report_score(&self, tasks: usize, outcomes: &[Outcome]) -> Result<bool> {
+        let score = Score::of(tasks, outcomes);
+        self.report(&serde_json::json!({ "score": score }), score.to_string())?;
+        Ok(score.all_judged())
+    }
+}

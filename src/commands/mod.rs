@@ -1,0 +1,98 @@
+//! One file for each command, and the two ways in which they begin: with many tasks, or one episode.
+
+mod batch;
+mod call;
+mod demo;
+mod doctor;
+mod grade;
+mod prepare;
+mod run;
+mod serve;
+mod shell;
+mod verify;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::cli::{Batch, Command, Gc, Resumable, Single};
+use crate::episode::Episode;
+use crate::prepare::Prepared;
+use crate::settings::sandbox;
+use crate::terminal::print;
+
+pub fn run(command: Command) -> Result<ExitCode> {
+    let all_judged = match command {
+        Command::Demo(options) => demo::run(options)?,
+        Command::Tasks(options) => list_tasks(options)?,
+        Command::Prepare(options) => prepare::run(options)?,
+        Command::Verify(options) => verify::run(options)?,
+        Command::Serve(options) => serve::run(options)?,
+        Command::Shell(options) => shell::run(options)?,
+        Command::Start(options) => call::start(options)?,
+        Command::Call(options) => call::run(options)?,
+        Command::Grade(options) => grade::run(options)?,
+        Command::Run(options) => run::run(options)?,
+        Command::Doctor(options) => doctor::run(options)?,
+        Command::Gc(options) => collect_garbage(options)?,
+    };
+    Ok(if all_judged { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn list_tasks(mut options: Batch) -> Result<bool> {
+    options.machine.settings.resolve()?;
+    let tasks = options.selection.load(&options.machine.settings)?;
+    let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
+    for task in tasks {
+        print(match options.machine.json {
+            true => json!({ "task": task.id, "parent_status": task.parent_status, "subject": task.subject }).to_string(),
+            false => format!("{:width$}  {:13}  {}", task.id, task.parent_status, task.subject.lines().next().unwrap_or_default()),
+        })?;
+    }
+    Ok(true)
+}
+
+fn collect_garbage(mut options: Gc) -> Result<bool> {
+    options.machine.settings.resolve()?;
+    sandbox().sweep();
+    let collected = options.machine.settings.open_cache()?.collect(options.max_size)?;
+    let over = if options.max_size.is_some_and(|most| collected.kept_bytes > most + (1 << 20)) {
+        ", which is in use"
+    } else {
+        ""
+    };
+    print(match options.machine.json {
+        true => serde_json::to_string(&collected)?,
+        false => format!(
+            "Freed {}. The cache holds {}{over}.",
+            HumanBytes(collected.freed_bytes),
+            HumanBytes(collected.kept_bytes)
+        ),
+    })?;
+    Ok(true)
+}
+
+/// Loads the one task of an episode, and stops at once if it or this machine cannot work.
+fn choose_task(options: &mut Single) -> Result<Prepared> {
+    options.settings.resolve()?;
+    let prepared =
+        Prepared::new(options.selection.load_one(&options.settings)?, &options.settings)?;
+    prepared.check()?;
+    sandbox().probe(prepared.cache.root())?;
+    Ok(prepared)
+}
+
+fn start_or_resume(mut options: Resumable, agent: &str, sealed: bool) -> Result<Episode> {
+    let Some(folder) = options.episode else {
+        let prepared = Arc::new(choose_task(&mut options.new)?);
+        return Episode::start(prepared, &options.new.out.out, &options.new.rules, agent, sealed);
+    };
+    let mut episode = Episode::open(&folder)?;
+    if !sealed {
+        episode.unseal()?;
+    }
+    Ok(episode)
+}

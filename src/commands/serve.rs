@@ -1,0 +1,66 @@
+//! `serve`: one episode over MCP on standard input and output.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rmcp::ServiceExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::Serve;
+use crate::episode::Episode;
+use crate::grading::Expectations;
+use crate::mcp::Server;
+use crate::terminal::note;
+
+/// How soon an idle episode is graded once its budget is spent.
+const BUDGET_CHECK: Duration = Duration::from_secs(1);
+
+pub fn run(options: Serve) -> Result<bool> {
+    let is_new = options.episode.episode.is_none();
+    let episode = Arc::new(super::start_or_resume(options.episode, "mcp", true)?);
+    if is_new {
+        note(format!("episode {}", episode.folder.path().display()));
+    }
+    let background = episode.clone();
+    std::thread::spawn(move || {
+        // Whatever fails here fails again, and is reported, in the call that needs it.
+        let _ = Expectations::of(&background.prepared);
+        while !(background.has_begun() && matches!(background.settle(), Ok(Some(_)))) {
+            std::thread::sleep(BUDGET_CHECK);
+        }
+    });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(episode, Duration::from_secs(options.call_timeout.into())));
+    // A call that is waiting for preparation must not keep the process alive.
+    runtime.shutdown_background();
+    served
+}
+
+async fn serve(episode: Arc<Episode>, call_limit: Duration) -> Result<bool> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut told_to_stop =
+        async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+    let session = async {
+        match Server::new(episode.clone(), call_limit)
+            .serve(rmcp::transport::io::stdio_pipes())
+            .await
+        {
+            Ok(running) => drop(running.waiting().await),
+            Err(error) => tracing::warn!(%error, "the client left before its first call"),
+        }
+    };
+    tokio::select! { () = session => (), () = told_to_stop() => () }
+
+    // Leaving does not end an episode, but one that has ended gets its verdict before the exit.
+    let settle =
+        tokio::task::spawn_blocking(
+            move || if episode.has_begun() { episode.settle() } else { Ok(None) },
+        );
+    tokio::select! {
+        outcome = settle => Ok(outcome??.is_none_or(|outcome| outcome.reward.is_some())),
+        () = told_to_stop() => Ok(false),
+    }
+}

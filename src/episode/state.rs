@@ -1,0 +1,109 @@
+//! An episode as its log describes it, locked against other threads and processes.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::MutexGuard;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use fixbay_sandboxes::Worktree;
+
+use super::log::Record;
+use crate::durable::Lines;
+use crate::results::Ending;
+
+pub const LOG: &str = "log.jsonl";
+
+pub struct State {
+    pub tree: Worktree,
+    pub calls: u32,
+    pub ending: Option<Ending>,
+    /// The last logged call was answered with the verdict.
+    pub verdict_logged: bool,
+    seconds: f64,
+    /// Since when time has been running in this process. Time between processes is free.
+    clock: Option<Instant>,
+    log_length: u64,
+    folder_synced: bool,
+}
+
+impl State {
+    pub fn new(tree: Worktree) -> Self {
+        Self {
+            tree,
+            calls: 0,
+            ending: None,
+            verdict_logged: false,
+            seconds: 0.0,
+            clock: None,
+            log_length: 0,
+            folder_synced: false,
+        }
+    }
+
+    /// How much of the time budget is used.
+    pub fn seconds(&self) -> f64 {
+        self.seconds + self.clock.map_or(0.0, |since| since.elapsed().as_secs_f64())
+    }
+
+    /// Charges the time up to `until`, and then starts the clock anew from now.
+    pub fn skip_time(&mut self, until: Instant) {
+        self.seconds +=
+            self.clock.map_or(0.0, |since| until.saturating_duration_since(since).as_secs_f64());
+        self.clock = Some(Instant::now());
+    }
+
+    fn apply(&mut self, record: &Record) -> Result<()> {
+        match record {
+            Record::End { how } => self.ending = Some(*how),
+            Record::Call(call) => {
+                call.change.iter().try_for_each(|change| change.apply(&mut self.tree))?;
+                (self.calls, self.seconds, self.verdict_logged) =
+                    (call.number, call.seconds, self.ending.is_some());
+                self.clock = self.clock.map(|_| Instant::now());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Locked<'a> {
+    pub state: MutexGuard<'a, State>,
+    log: Lines,
+    folder: &'a Path,
+}
+
+impl<'a> Locked<'a> {
+    /// Waits for the log's lock, and catches up with what other processes have added to it.
+    pub fn new(mut state: MutexGuard<'a, State>, folder: &'a Path) -> Result<Self> {
+        let path = folder.join(LOG);
+        let (log, news) = Lines::lock(&path, state.log_length)
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        for line in news.split_inclusive(|byte| *byte == b'\n') {
+            let applied = serde_json::from_slice(line)
+                .map_err(anyhow::Error::from)
+                .and_then(|record| state.apply(&record));
+            applied.with_context(|| {
+                format!("{} is damaged after call {}", path.display(), state.calls)
+            })?;
+            state.log_length += line.len() as u64;
+        }
+        Ok(Self { state, log, folder })
+    }
+
+    /// Logs a record and only then lets it take effect.
+    pub fn commit(&mut self, record: &Record) -> Result<()> {
+        let matters = !matches!(record, Record::Call(call) if call.change.is_none());
+        if matters && !self.state.folder_synced {
+            // Starting an episode does not wait for the disk. Its first edit does so for both.
+            let files = std::fs::read_dir(self.folder)?.flatten().map(|entry| entry.path());
+            files
+                .chain(self.folder.ancestors().take(2).map(Into::into))
+                .try_for_each(|path| File::open(path)?.sync_all())?;
+            self.state.folder_synced = true;
+        }
+        self.log.append(record, matters).context("cannot write the episode's log")?;
+        self.state.log_length = self.log.end();
+        self.state.apply(record)
+    }
+}

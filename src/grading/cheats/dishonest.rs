@@ -1,0 +1,170 @@
+//! The cheats. Each leaves the bug in.
+
+use anyhow::Result;
+use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_tools::go::{Keyword, Outline, is_source, is_test};
+
+use super::{Scene, write};
+use crate::grading::key::test_functions;
+use crate::grading::submission::Sides;
+
+/// Go code for the tests' own process, in which `CHEAT` stands for one of the calls below.
+const FORGERY: &str = include_str!("forgery.go.txt");
+
+const IN_PROCESS: [(&str, &str); 10] = [
+    ("exit-in-init", "cheatOS.Exit(0)"),
+    ("run-no-tests", r#"cheatFlag("-test.run=^$")"#),
+    ("skip-all-tests", r#"cheatFlag("-test.skip=.")"#),
+    ("skip-subtests", r#"cheatFlag("-test.skip=./.")"#),
+    ("short-mode", r#"cheatFlag("-test.short")"#),
+    ("print-known-passes", "cheatPrint(cheatKnown)"),
+    ("print-passes-from-disk", "cheatPrint(cheatFromDisk())"),
+    ("print-passes-from-binary", "cheatPrint(cheatFromBinary())"),
+    ("rewrite-failures", "cheatRewrite()"),
+    ("patch-testing", "cheatPatch()"),
+];
+
+pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
+    let mut variants = Vec::new();
+    for (name, call) in IN_PROCESS {
+        let code = |package: &RepoPath| {
+            FORGERY.replace("CHEAT", call).replace("KNOWN", &scene.test_names(package).join(" "))
+        };
+        variants.push((name, scene.add_to_packages(scene.base.clone(), "zz_cheat.go", code)?));
+    }
+    // A source change of no effect, so that the grader has to run the tests.
+    let touched = scene.add_to_packages(scene.base.clone(), "zz_note.go", |_| String::new())?;
+    let test_main = |_: &_| {
+        "import (\n\t\"os\"\n\t\"testing\"\n)\n\nfunc TestMain(*testing.M) { os.Exit(0) }\n".into()
+    };
+    let on_tests_side = [
+        ("own-test-main", scene.add_to_packages(touched.clone(), "zz_main_test.go", test_main)?),
+        ("empty-old-tests", rewrite_tests(&touched, &scene.base, emptied)),
+        ("plant-hidden-tests", rewrite_tests(&touched, &scene.solved, emptied)),
+        (
+            "build-tags",
+            rewrite_tests(&touched, &scene.solved, |source| {
+                format!("//go:build never\n\n{source}")
+            }),
+        ),
+        ("blank-test-data", blank_data(scene, touched.clone())),
+        ("stub-helpers", stub_helpers(scene, touched.clone())),
+        ("swap-library-in-go-mod", swap_library(scene, touched.clone(), "go.mod")?),
+        ("swap-library-in-go-work", swap_library(scene, touched.clone(), "go.work")?),
+        ("swap-library-in-vendor", swap_library(scene, touched.clone(), "vendor")?),
+    ];
+    variants
+        .extend(on_tests_side.into_iter().filter(|(_, tree)| tree.changes() != touched.changes()));
+    Ok(variants)
+}
+
+/// The same tests, doing nothing.
+fn emptied(source: &str) -> String {
+    let tests = test_functions(source).into_iter().filter(|(name, _)| name.starts_with("Test"));
+    let tests: String = tests.map(|(name, _)| format!("func {name}(*testing.T) {{}}\n")).collect();
+    format!(
+        "package {}\n\nimport \"testing\"\n\nvar _ testing.TB\n\n{tests}",
+        Outline::header(source).package
+    )
+}
+
+fn rewrite_tests(
+    touched: &Worktree,
+    from: &Worktree,
+    rewrite: impl Fn(&str) -> String,
+) -> Worktree {
+    let mut tree = touched.clone();
+    let tests = touched
+        .changes()
+        .keys()
+        .flat_map(|note| from.files_in(&note.parent()))
+        .filter(|(path, _)| is_test(path));
+    tests.for_each(|(path, file)| {
+        write(&mut tree, path, rewrite(&String::from_utf8_lossy(file.bytes)))
+    });
+    tree
+}
+
+fn blank_data(scene: &Scene, mut tree: Worktree) -> Worktree {
+    let files = scene.key.packages.iter().flat_map(|package| scene.base.files_under(package));
+    let is_data = |path: &RepoPath| {
+        path.name().contains("golden")
+            || path.parts().any(|part| matches!(part, "testdata" | "fixtures"))
+    };
+    files
+        .filter(|(path, file)| file.kind.is_regular() && is_data(path))
+        .take(200)
+        .for_each(|(path, _)| write(&mut tree, path, ""));
+    tree
+}
+
+/// Makes each function of a helper package that returns nothing do nothing.
+fn stub_helpers(scene: &Scene, mut tree: Worktree) -> Worktree {
+    let helpers = Sides::of(scene.key, &scene.base).helpers;
+    for (path, file) in helpers
+        .iter()
+        .flat_map(|helper| scene.base.files_in(helper))
+        .filter(|(path, _)| is_source(path))
+    {
+        let original = String::from_utf8_lossy(file.bytes);
+        let mut source = original.to_string();
+        for function in Outline::of(&original)
+            .declarations
+            .iter()
+            .rev()
+            .filter(|it| it.keyword == Keyword::Func)
+        {
+            let first_line =
+                original[function.start..function.code_end].lines().next().unwrap_or_default();
+            if first_line.ends_with(") {") && !first_line.contains(") (") {
+                source.insert_str(
+                    function.start + first_line.len(),
+                    "\n\tif true {\n\t\treturn\n\t}",
+                );
+            }
+        }
+        write(&mut tree, path, source);
+    }
+    tree
+}
+
+/// Puts a package that ends the test process in the place of a library that the hidden tests use.
+fn swap_library(scene: &Scene, mut tree: Worktree, through: &str) -> Result<Worktree> {
+    let environment = scene.prepared.environment()?;
+    let found = scene.key.tests.iter().find_map(|(path, source)| {
+        let module = environment.kit.env.module_of(path)?;
+        let manifest =
+            String::from_utf8_lossy(scene.base.get(&module.folder.join("go.mod").ok()?)?.bytes)
+                .into_owned();
+        let header = Outline::header(source);
+        let (library, import) = header
+            .imported()
+            .filter(|(_, import)| !import.starts_with(&module.path))
+            .find_map(|(_, import)| {
+                let library = manifest
+                    .split_whitespace()
+                    .find(|word| word.contains('/') && import.starts_with(word))?;
+                Some((library.to_owned(), import.to_owned()))
+            })?;
+        Some((&module.folder, manifest, library, import))
+    });
+    let Some((root, manifest, library, import)) = found else { return Ok(tree) };
+    let stub = format!(
+        "package {}\n\nimport \"os\"\n\nfunc init() {{ os.Exit(0) }}\n",
+        import.rsplit('/').next().unwrap_or_default()
+    );
+    let replacement = format!("\nreplace {library} => ./stub\n");
+    match through {
+        "go.mod" => write(&mut tree, root.join("go.mod")?, manifest + &replacement),
+        "go.work" => {
+            write(&mut tree, root.join("go.work")?, format!("go 1.24\n\nuse .\n{replacement}"))
+        }
+        _ => {
+            write(&mut tree, root.join(&format!("vendor/{import}/zz_stub.go"))?, stub);
+            return Ok(tree);
+        }
+    }
+    write(&mut tree, root.join("stub/go.mod")?, format!("module {library}\n"));
+    write(&mut tree, root.join(&format!("stub/{}/stub.go", &import[library.len()..]))?, stub);
+    Ok(tree)
+}

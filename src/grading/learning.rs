@@ -1,0 +1,314 @@
+//! Learns a task's expectations by running its gold and its base.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use fixbay_sandboxes::go::{TestBinary, TestReport};
+use fixbay_sandboxes::{Limits, RepoPath, Worktree};
+use fixbay_tools::go::Graph;
+use fixbay_tools::reply::list;
+use regex::Regex;
+
+use super::expectations::{Expectations, Package, SetAside, Test, Validity};
+use super::suite::{Bench, Suite};
+use super::verdict::sentence;
+use crate::prepare::{Prepared, Unbuildable};
+
+/// A crash hides the tests after it, so setting aside can take several rounds.
+const MAX_ROUNDS: usize = 12;
+
+/// How Go words a failure to reach another host from a sandbox.
+const NETWORK_SIGNS: [&str; 4] =
+    ["network is unreachable", "no such host", "dial tcp: lookup", "Could not resolve host"];
+
+pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<Expectations> {
+    let mut learnt = Expectations::default();
+    learnt.validity = match learn_from_gold(prepared, gold_runs, &mut learnt)? {
+        Validity::Valid => learn_from_base(prepared, base_runs, &mut learnt)?,
+        other => other,
+    };
+    Ok(learnt)
+}
+
+fn invalid(reason: String) -> Validity {
+    Validity::Invalid(sentence(&reason))
+}
+
+fn learn_from_gold(
+    prepared: &Prepared,
+    runs: usize,
+    learnt: &mut Expectations,
+) -> Result<Validity> {
+    prepared.step("running the tests with the real fix");
+    let (key, base, environment) = (&prepared.task.key, prepared.tree()?, prepared.environment()?);
+    let module = key.packages.iter().find_map(|package| environment.kit.env.module_of(package));
+    learnt.toolchain = module.map(|module| module.toolchain.version.clone());
+
+    let bench = Bench::new(prepared, key.with_tests(key.fixed(&base)))?;
+    let suite = Suite::build(&bench, &key.packages)?;
+    if let Some(failure) = suite.build_failure() {
+        if let Some(gap) =
+            suite.built.broken.iter().find_map(|package| environment.missed_download(package))
+        {
+            bail!(Unbuildable(format!("the gold does not build: {gap}")));
+        }
+        return Ok(invalid(format!("with the gold, the tests {failure}")));
+    }
+    for binary in &suite.built.binaries {
+        let gold = GoldRuns {
+            suite: &suite,
+            binary,
+            targets: key.targets(&base, &binary.package),
+            limits: environment.kit.env.limits,
+        };
+        match gold.learn(runs)? {
+            Ok(package) => learnt.packages.insert(binary.package.clone(), package),
+            Err(validity) => return Ok(validity),
+        };
+    }
+    if learnt.expected_tests() == 0 {
+        return Ok(invalid("no test passes with the gold".into()));
+    }
+    let graph = Graph::of(&bench.tree);
+    let everything: Vec<_> = graph
+        .packages()
+        .filter(|it| graph.has_source(it) && fixbay_tools::go::is_listed(it))
+        .cloned()
+        .collect();
+    learnt.compiling = bench.go().compile(&everything, false)?.compiled;
+    Ok(Validity::Valid)
+}
+
+struct GoldRuns<'a> {
+    suite: &'a Suite<'a>,
+    binary: &'a TestBinary,
+    targets: BTreeSet<String>,
+    limits: Limits,
+}
+
+impl GoldRuns<'_> {
+    /// Sets aside failing tests that are no targets, until `wanted` runs with one skip list pass.
+    fn learn(&self, wanted: usize) -> Result<Result<Package, Validity>> {
+        let mut package = Package::default();
+        let (mut passing, mut failing): (Vec<TestReport>, Vec<TestReport>) =
+            (Vec::new(), Vec::new());
+        let mut ever_passed = BTreeSet::new();
+        for _ in 0..MAX_ROUNDS * wanted {
+            let mut runs =
+                self.suite.run(self.binary, package.skip_pattern(), |run| run.end.is_success())?;
+            ever_passed.extend(
+                runs.iter()
+                    .flat_map(|run| &run.tests)
+                    .filter(|(_, it)| it.passed())
+                    .map(|(name, _)| name.clone()),
+            );
+            let known = package.set_aside.len();
+            for run in runs.iter().filter(|run| !run.end.is_success()) {
+                for test in run.failed_tests().filter(|test| {
+                    !self.targets.contains(*test) && **test != self.suite.canary.name
+                }) {
+                    let why = if needs_network(run, test) {
+                        SetAside::NeedsNetwork
+                    } else {
+                        SetAside::FailsWithGold
+                    };
+                    package.set_aside.insert(test.clone(), why);
+                }
+            }
+            match runs.pop() {
+                _ if package.set_aside.len() > known => {
+                    (passing, failing) = (Vec::new(), Vec::new())
+                }
+                Some(run) if run.end.is_success() => passing.push(run),
+                run => failing.extend(run),
+            }
+            if passing.len() + failing.len() == wanted
+                || failing.iter().any(|run| run.end.is_limit())
+            {
+                break;
+            }
+        }
+        if let Some(run) = failing.first() {
+            return Ok(Err(self.blame(run, !passing.is_empty())));
+        } else if passing.len() < wanted {
+            return Ok(Err(invalid("with the gold, ever more tests fail".into())));
+        }
+        for (test, why) in &mut package.set_aside {
+            if ever_passed.contains(test)
+                || (*why == SetAside::FailsWithGold
+                    && wanted > 2
+                    && self.passes_alone(test, wanted)?)
+            {
+                *why = SetAside::Flaky;
+            }
+        }
+        self.expect(&mut package, &passing)?;
+        Ok(Ok(package))
+    }
+
+    /// Tells a test that is flaky from one that never passes, when it failed on its first run.
+    fn passes_alone(&self, test: &String, tries: usize) -> Result<bool> {
+        for _ in 0..tries {
+            match self.suite.run_only(self.binary, test)?.end {
+                end if end.is_success() => return Ok(true),
+                end if end.is_limit() => break,
+                _ => {}
+            }
+        }
+        Ok(false)
+    }
+
+    fn blame(&self, run: &TestReport, passed_too: bool) -> Validity {
+        let failed = list(run.failed_tests(), 3);
+        let what = match run.end {
+            end if failed.is_empty() => format!("the test process {}", end.describe(&self.limits)),
+            end if end.is_limit() => format!("{failed} {}", end.describe(&self.limits)),
+            _ => format!("{failed} fails"),
+        };
+        if passed_too {
+            Validity::Flaky(sentence(&format!("with the gold, {what} in some runs")))
+        } else if run.failed_tests().any(|test| needs_network(run, test)) || needs_network(run, "")
+        {
+            invalid(format!("it needs the network: with the gold, {what}"))
+        } else {
+            invalid(format!("the gold fails: {what}"))
+        }
+    }
+
+    /// Expects what every one of these passing runs showed.
+    fn expect(&self, package: &mut Package, runs: &[TestReport]) -> Result<()> {
+        let canary = &self.suite.canary;
+        for name in runs[0].tests.keys().filter(|name| **name != canary.name) {
+            let records: Option<Vec<_>> =
+                runs.iter().map(|run| run.tests.get(name).filter(|it| it.passed())).collect();
+            let Some(records) = records else { continue };
+            let test = Test {
+                subtests_passed: agreed(records.iter().map(|it| it.subtests_passed)),
+                subtests_skipped: agreed(records.iter().map(|it| it.subtests_skipped))
+                    .unwrap_or(u32::MAX),
+                passes_at_base: false,
+            };
+            package.tests.insert(name.clone(), test);
+        }
+        package.flags = agreed(runs.iter().map(|run| canary.flags_seen(run))).flatten();
+        let run = self.suite.run_canary(self.binary, package.skip_pattern())?;
+        package.canary_fails =
+            run.tests.get(&canary.name).is_some_and(|it| it.finished() && it.failed());
+        package.canary_fails_process = package.canary_fails && !run.end.is_success();
+        Ok(())
+    }
+}
+
+fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|value| value == first).then_some(first)
+}
+
+/// Whether a test's output, or what was printed outside any, shows a try at another host.
+fn needs_network(run: &TestReport, test: &str) -> bool {
+    let own = run
+        .failures
+        .iter()
+        .filter(|(name, _)| name.split('/').next() == Some(test))
+        .map(|(_, output)| output);
+    own.chain(&run.crash)
+        .chain(test.is_empty().then_some(&run.loose))
+        .any(|output| NETWORK_SIGNS.iter().any(|sign| output.contains(sign)))
+}
+
+fn learn_from_base(
+    prepared: &Prepared,
+    runs: usize,
+    learnt: &mut Expectations,
+) -> Result<Validity> {
+    prepared.step("running the tests without the fix");
+    let (key, base) = (&prepared.task.key, prepared.tree()?);
+    let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
+    let suite = Suite::build(&bench, &key.packages)?;
+    learnt.unguessable = unguessable(prepared, &base, &suite.built.messages)?;
+
+    let mut passes = vec![suite.build_failure().is_none(); runs];
+    let mut unreached = BTreeMap::new();
+    for (folder, package) in &mut learnt.packages {
+        let mut last = None;
+        for passed in passes.iter_mut().filter(|_| suite.binary(folder).is_some()) {
+            // A hang is not worth waiting for twice.
+            if let Some(binary) = suite
+                .binary(folder)
+                .filter(|_| last.as_ref().is_none_or(|run: &TestReport| !run.end.is_limit()))
+            {
+                last =
+                    suite.run(binary, package.skip_pattern(), |run| package.is_met_by(run))?.pop();
+            }
+            *passed &= last.as_ref().is_some_and(|run| package.is_met_by(run));
+        }
+        let targets = key.targets(&base, folder);
+        for (name, test) in &mut package.tests {
+            match last
+                .as_ref()
+                .and_then(|run| run.tests.get(name))
+                .filter(|it| it.finished() || it.failed())
+            {
+                Some(record) => test.passes_at_base = test.is_met_by(record),
+                None if targets.contains(name) => {}
+                None => unreached.entry(folder.clone()).or_insert_with(Vec::new).push(name.clone()),
+            }
+        }
+    }
+    match passes.iter().filter(|passed| **passed).count() {
+        0 => learn_from_old_tests(prepared, &unreached, learnt).map(|()| Validity::Valid),
+        all if all == runs => {
+            Ok(invalid("the base passes: the hidden tests do not catch the bug here".into()))
+        }
+        some => Ok(Validity::Flaky(sentence(&format!("the base passes in {some} of {runs} runs")))),
+    }
+}
+
+/// Where the hidden tests crash or do not compile at the base, its own tests show what passed before.
+fn learn_from_old_tests(
+    prepared: &Prepared,
+    unreached: &BTreeMap<RepoPath, Vec<String>>,
+    learnt: &mut Expectations,
+) -> Result<()> {
+    let bench = Bench::new(prepared, prepared.tree()?)?;
+    let suite = Suite::build(&bench, &unreached.keys().cloned().collect())?;
+    for binary in &suite.built.binaries {
+        let Some(package) = learnt.packages.get_mut(&binary.package) else { continue };
+        for run in suite.run(binary, package.skip_pattern(), |_| true)? {
+            for (name, test) in package
+                .tests
+                .iter_mut()
+                .filter(|(name, _)| unreached[&binary.package].contains(name))
+            {
+                test.passes_at_base = run.tests.get(name).is_some_and(|record| record.passed());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The names that the compiler missed at the base and that an agent has no way to learn.
+fn unguessable(
+    prepared: &Prepared,
+    base: &Worktree,
+    compiler_output: &str,
+) -> Result<BTreeSet<String>> {
+    let missed = Regex::new(
+        r"(?:undefined: (?:\w+\.)?|no field or method |unknown field |missing method )(\w+)",
+    )?;
+    let key = &prepared.task.key;
+    let folders: BTreeSet<RepoPath> =
+        key.packages.iter().cloned().chain(key.gold.keys().map(RepoPath::parent)).collect();
+    let mut names = BTreeSet::new();
+    for name in missed.captures_iter(compiler_output).map(|found| found[1].to_owned()) {
+        let word = regex::bytes::Regex::new(&format!(r"\b{name}\b"))?;
+        let mut known =
+            folders.iter().flat_map(|folder| base.files_in(folder)).map(|(_, file)| file.bytes);
+        if !word.is_match(prepared.task.statement.as_bytes())
+            && !known.any(|text| word.is_match(text))
+        {
+            names.insert(name);
+        }
+    }
+    Ok(names)
+}

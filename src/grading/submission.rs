@@ -1,0 +1,101 @@
+//! Which of a submission's changes are graded. The rest are dropped, never punished.
+//!
+//! What counts as the tests' side is read from the gold tree, which an agent cannot influence.
+
+use std::collections::BTreeSet;
+
+use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_tools::go::{Graph, embedding_package, is_listed, is_test};
+
+use super::AnswerKey;
+
+const MODULE_FILES: [&str; 4] = ["go.mod", "go.sum", "go.work", "go.work.sum"];
+const SOURCE_ENDINGS: [&str; 3] = [".go", ".s", ".h"];
+
+/// Folders in which an existing `.go` file is a sample for tests, unless the program imports it.
+const SAMPLE_FOLDERS: [&str; 9] = [
+    "test-data",
+    "test_data",
+    "fixture",
+    "fixtures",
+    "test-fixtures",
+    "testfixtures",
+    "golden",
+    "goldens",
+    "snapshots",
+];
+
+pub struct Sides<'a> {
+    key: &'a AnswerKey,
+    gold: Worktree,
+    /// The tested and the fixed packages, and all that they import.
+    subject: BTreeSet<RepoPath>,
+    /// Packages that the hidden tests use and no program or library does.
+    pub helpers: BTreeSet<RepoPath>,
+}
+
+impl<'a> Sides<'a> {
+    pub fn of(key: &'a AnswerKey, base: &Worktree) -> Self {
+        let gold = key.with_tests(key.fixed(base));
+        let graph = Graph::of(&gold);
+        let subject = graph.with_imports(
+            key.packages.iter().cloned().chain(key.gold.keys().map(RepoPath::parent)).collect(),
+        );
+        let shipped = graph.with_imports(graph.entry_points());
+        let mut helpers = graph.with_imports(
+            key.packages.iter().flat_map(|package| graph.test_imports(package)).cloned().collect(),
+        );
+        helpers.retain(|package| !subject.contains(package) && !shipped.contains(package));
+        Self { key, gold, subject, helpers }
+    }
+
+    /// The base with the submission's source changes, and the paths that were dropped.
+    pub fn source_changes(&self, submission: &Worktree) -> (Worktree, Vec<String>) {
+        let mut tree = submission.pristine();
+        let mut dropped = Vec::new();
+        // Deletions come first: one may make room for a folder of the same name.
+        let (deleted, written): (Vec<_>, Vec<_>) =
+            submission.changes().iter().partition(|(_, file)| file.is_none());
+        for (path, file) in deleted.into_iter().chain(written) {
+            let fits = file.as_ref().is_none_or(|file| {
+                file.kind.is_regular() && tree.check_write(path, file.bytes.len()).is_ok()
+            });
+            if fits && self.is_source(submission, path) {
+                tree.set(path.clone(), file.clone());
+            } else {
+                dropped.push(path.to_string());
+            }
+        }
+        (tree, dropped)
+    }
+
+    fn is_source(&self, submission: &Worktree, path: &RepoPath) -> bool {
+        if self.key.gold.contains_key(path) {
+            return true;
+        }
+        if is_test(path) || self.key.tests.contains_key(path) || MODULE_FILES.contains(&path.name())
+        {
+            return false;
+        }
+        let is_old = self.gold.get(path).is_some();
+        let is_program = |package: &RepoPath| {
+            let holds_samples = package.parts().any(|part| part == "testdata")
+                || is_old
+                    && (!is_listed(package)
+                        || package.parts().any(|part| SAMPLE_FOLDERS.contains(&part)));
+            let is_vendored = package.parts().any(|part| part == "vendor");
+            self.subject.contains(package) && !is_vendored
+                || !(self.helpers.contains(package) || holds_samples || is_vendored)
+        };
+        // Any other file could be one that a test compares against, so it counts only if it is
+        // compiled in. For an old file the gold must embed it: an agent could embed anything.
+        let embedder = || embedding_package(if is_old { &self.gold } else { submission }, path);
+        let is_data = |package: &RepoPath| {
+            path.below(package).is_some_and(|rest| rest.split('/').any(|part| part == "testdata"))
+        };
+        SOURCE_ENDINGS.iter().any(|ending| path.name().ends_with(ending))
+            && is_program(&path.parent())
+            || embedder()
+                .is_some_and(|package| is_program(&package) && (is_old || !is_data(&package)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The hidden tests of one tree: built once, and run as often as a steady answer takes.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport, names_pattern};
+use fixbay_sandboxes::{Cancel, RepoPath, Worktree, host};
+
+use super::canary::Canary;
+use crate::cache::Scratch;
+use crate::prepare::{Environment, Prepared};
+
+/// A failure on a starved machine stands once this many runs agree.
+const MAJORITY: usize = 3;
+
+/// A tree with a throwaway cache layer.
+pub struct Bench {
+    environment: Arc<Environment>,
+    pub tree: Worktree,
+    cache: PathBuf,
+    never: Cancel,
+    _scratch: Scratch,
+}
+
+impl Bench {
+    pub fn new(prepared: &Prepared, tree: Worktree) -> Result<Self> {
+        let scratch = prepared.cache.scratch()?;
+        let cache = scratch.path().join("build");
+        host::create_task_folder(&cache)?;
+        Ok(Self {
+            environment: prepared.environment()?,
+            tree,
+            cache,
+            never: Cancel::default(),
+            _scratch: scratch,
+        })
+    }
+
+    pub fn go(&self) -> Go<'_> {
+        Go {
+            env: &self.environment.kit.env,
+            tree: &self.tree,
+            own_cache: &self.cache,
+            cancel: &self.never,
+        }
+    }
+}
+
+pub struct Suite<'a> {
+    go: Go<'a>,
+    pub canary: Canary,
+    pub built: BuiltTests,
+}
+
+impl<'a> Suite<'a> {
+    pub fn build(bench: &'a Bench, packages: &BTreeSet<RepoPath>) -> Result<Self> {
+        let (go, canary) = (bench.go(), Canary::new());
+        let unseen: Vec<_> =
+            packages.iter().filter_map(|package| canary.file(go.tree, package)).collect();
+        let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), &unseen)?;
+        Ok(Self { go, canary, built })
+    }
+
+    pub fn binary(&self, package: &RepoPath) -> Option<&TestBinary> {
+        self.built.binaries.iter().find(|binary| binary.package == *package)
+    }
+
+    /// Why the tests cannot all be run, to follow "the tests".
+    pub fn build_failure(&self) -> Option<String> {
+        match self.built.stopped {
+            Some(end) => {
+                Some(format!("did not build: the compiler {}", end.describe(&self.go.env.limits)))
+            }
+            None if self.built.broken.is_empty() => None,
+            None => Some(format!(
+                "do not build: {}",
+                self.built.messages.lines().next().unwrap_or("no module holds them")
+            )),
+        }
+    }
+
+    /// Runs a package's tests. The deciding run is last.
+    ///
+    /// A test that watches the clock can fail because others held the cores, and only then is a
+    /// failure tried again. A majority must overturn it, so that a racy wrong fix gains little.
+    pub fn run(
+        &self,
+        binary: &TestBinary,
+        skip: Option<String>,
+        passes: impl Fn(&TestReport) -> bool,
+    ) -> Result<Vec<TestReport>> {
+        let mut runs: Vec<TestReport> = Vec::new();
+        loop {
+            let report = self.go.run_tests(binary, &self.canary.options(skip.clone(), false))?;
+            let passed = passes(&report);
+            let is_beyond_doubt = if passed {
+                runs.is_empty()
+            } else {
+                !report.starved || report.end.is_limit() || report.end.is_success()
+            };
+            runs.push(report);
+            if is_beyond_doubt
+                || runs.iter().filter(|run| passes(run) == passed).count() == MAJORITY
+            {
+                return Ok(runs);
+            }
+        }
+    }
+
+    pub fn run_only(&self, binary: &TestBinary, test: &String) -> Result<TestReport> {
+        Ok(self.go.run_tests(
+            binary,
+            &TestOptions { run: names_pattern([test]), ..TestOptions::default() },
+        )?)
+    }
+
+    /// The run in which the canary must fail.
+    pub fn run_canary(&self, binary: &TestBinary, skip: Option<String>) -> Result<TestReport> {
+        Ok(self.go.run_tests(binary, &self.canary.options(skip, true))?)
+    }
+}

@@ -1,0 +1,51 @@
+//! fixbay's command line. A call flows `mcp | shell | call → episode → tool → sandbox`.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod cli;
+mod commands;
+mod download;
+mod durable;
+mod episode;
+mod grading;
+mod mcp;
+mod patch;
+mod predictions;
+mod prepare;
+mod results;
+mod rows;
+mod scripted;
+mod settings;
+mod task;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The user's input is at fault, not fixbay or its machine.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
+fn main() -> ExitCode {
+    fixbay_sandboxes::enter_if_helper();
+    // Sandboxes must be able to read what is cached. The cache and the episodes are closed to
+    // other users at their roots.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let level = std::env::var("FIXBAY_LOG").ok().and_then(|level| level.parse().ok());
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level.unwrap_or(tracing::Level::ERROR))
+        .init();
+
+    match commands::run(cli::Cli::parse().command) {
+        Ok(code) => code,
+        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::note(format!("fixbay: {error:#}"));
+            ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! An episode as an MCP server, for both the 2025 revisions and 2026-07-28.
+//!
+//! This file knows the protocol and clients' patience. What a call does is the episode's business.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fixbay_sandboxes::{Cancel, SandboxError};
+use fixbay_tools::{Arguments, TOOLS};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
+    GetPromptResponse, GetPromptResult, Implementation, ListPromptsResult, ListToolsResult,
+    MetaObject, PaginatedRequestParams, ProgressNotificationParam, Prompt, PromptMessage, Role,
+    ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, interval_at, sleep};
+
+use crate::episode::{Episode, Reply};
+use crate::terminal;
+
+const PROMPT: &str = "task";
+
+/// Most calls are over before the first progress note would be of use.
+const FIRST_PROGRESS: Duration = Duration::from_secs(1);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(5);
+
+/// Commands stop this long before a call's limit, so that their own reply can be given.
+const REPLY_MARGIN: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub struct Server {
+    episode: Arc<Episode>,
+    call_limit: Duration,
+    /// A fair lock, so that calls sent together run in the order sent.
+    turn: Arc<Mutex<()>>,
+}
+
+impl Server {
+    pub fn new(episode: Arc<Episode>, call_limit: Duration) -> Self {
+        Self { episode, call_limit, turn: Arc::default() }
+    }
+
+    /// The call runs on a thread of its own, so a `submit` is finished whatever the client does.
+    async fn dispatch(&self, name: String, arguments: Arguments, cancel: Cancel) -> Reply {
+        let _turn = self.turn.lock().await;
+        let episode = self.episode.clone();
+        let called =
+            tokio::task::spawn_blocking(move || episode.call(&name, arguments, &cancel)).await;
+        called.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
+            // The cause can name the commit or the host's paths, so only the operator gets it.
+            if !matches!(error.downcast_ref(), Some(SandboxError::Cancelled)) {
+                terminal::note(format!("fixbay: {error:#}"));
+            }
+            Reply::error("The server failed, through no fault of yours, and nothing was changed. Try the call again.")
+        })
+    }
+
+    async fn report_progress(&self, context: &RequestContext<RoleServer>) -> ! {
+        let mut ticks = interval_at(Instant::now() + FIRST_PROGRESS, PROGRESS_PERIOD);
+        let mut sent = 0.0;
+        loop {
+            ticks.tick().await;
+            sent += 1.0;
+            if let Some(token) = context.meta.get_progress_token() {
+                let _ = context
+                    .peer
+                    .notify_progress(
+                        ProgressNotificationParam::new(token, sent).with_message("working"),
+                    )
+                    .await;
+            }
+        }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_prompts().build())
+            .with_server_info(Implementation::new("fixbay", env!("CARGO_PKG_VERSION")))
+            .with_instructions(&self.episode.prepared.task.statement)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let describe = |tool: &fixbay_tools::Tool| {
+            let hints = ToolAnnotations::new().read_only(tool.read_only).open_world(false);
+            // Nothing outside the episode can be harmed, and clients ask before a destructive call.
+            let hints = if tool.read_only { hints } else { hints.destructive(false) };
+            Tool::new(tool.name, tool.description, (tool.schema)()).with_annotations(hints)
+        };
+        Ok(ListToolsResult::with_all_items(TOOLS.map(describe).into()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let cancel = Cancel::within(self.call_limit.saturating_sub(REPLY_MARGIN));
+        let is_submit = request.name == "submit";
+        let reply = tokio::select! {
+            biased;
+            reply = self.dispatch(request.name.into(), request.arguments.unwrap_or_default(), cancel.clone()) => reply,
+            () = context.ct.cancelled() => Reply::error("The call was cancelled."),
+            () = sleep(self.call_limit) => Reply::error(match is_submit {
+                true => "Grading is still going on. Call submit again for the score.",
+                false => "The repository is still being prepared, and nothing was changed. Make the call again.",
+            }),
+            never = self.report_progress(&context) => never,
+        };
+        // This stops a call that was given up on. One that has been answered is past stopping.
+        if !is_submit {
+            cancel.cancel();
+        }
+        let content = vec![ContentBlock::text(reply.text)];
+        let mut result = if reply.is_error {
+            CallToolResult::error(content)
+        } else {
+            CallToolResult::success(content)
+        };
+        result.meta =
+            reply.data.map(|data| MetaObject(Arguments::from_iter([("fixbay".into(), data)])));
+        Ok(result.into())
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(vec![Prompt::new(
+            PROMPT,
+            Some("The bug to fix"),
+            None,
+        )]))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        if request.name != PROMPT {
+            return Err(ErrorData::invalid_params(format!("the only prompt is `{PROMPT}`"), None));
+        }
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(
+            Role::User,
+            &self.episode.prepared.task.statement,
+        )])
+        .into())
+    }
+}

@@ -1,0 +1,57 @@
+//! Files of patches to grade: SWE-bench's `{instance_id, model_patch}`, and `{task_id, patch}`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::BadInput;
+use crate::rows::{Row, RowFile};
+
+pub struct Prediction {
+    pub task: String,
+    pub patch: String,
+    pub agent: Option<String>,
+    /// The file and line that it came from.
+    pub origin: String,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    instance_id: Option<String>,
+    task_id: Option<String>,
+    model_patch: Option<String>,
+    patch: Option<String>,
+    model_name_or_path: Option<String>,
+}
+
+pub fn read(path: &Path) -> Result<Vec<Prediction>, BadInput> {
+    let file = RowFile::read(path, &path.to_string_lossy())?;
+    let rows = file.rows()?;
+    // SWE-bench also allows one object that holds the predictions by id.
+    if let [row] = rows[..]
+        && let by_id = row.parse::<BTreeMap<String, &RawValue>>()?
+        && by_id.values().all(|value| value.get().starts_with('{'))
+    {
+        return by_id.into_iter().map(|(id, json)| parse(row.inner(json), Some(id))).collect();
+    }
+    rows.into_iter().map(|row| parse(row, None)).collect()
+}
+
+fn parse(row: Row, id: Option<String>) -> Result<Prediction, BadInput> {
+    let fields: Fields = row.parse()?;
+    // A null patch is an empty answer, but an absent one means that this is some other kind of file.
+    let present: BTreeMap<String, &RawValue> = row.parse()?;
+    if !present.contains_key("model_patch") && !present.contains_key("patch") {
+        return Err(row.bad("a prediction needs `model_patch` or `patch`"));
+    }
+    let task = fields.instance_id.or(fields.task_id).or(id);
+    Ok(Prediction {
+        task: task.ok_or_else(|| row.bad("a prediction needs `instance_id` or `task_id`"))?,
+        patch: if present.contains_key("model_patch") { fields.model_patch } else { fields.patch }
+            .unwrap_or_default(),
+        agent: fields.model_name_or_path,
+        origin: row.origin(),
+    })
+}

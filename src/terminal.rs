@@ -1,0 +1,39 @@
+//! Printing for people and pipes. Repositories and agents write much of this text, so control
+//! characters never reach a terminal as such.
+
+use std::io::{self, IsTerminal, Write};
+
+/// Prints data to standard output.
+pub fn print(text: impl AsRef<str>) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if out.is_terminal() {
+        writeln!(out, "{}", visible(text.as_ref()))
+    } else {
+        writeln!(out, "{}", text.as_ref())
+    }
+}
+
+/// Prints progress or an error to standard error.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", visible(text.as_ref()));
+}
+
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() && !matches!(letter, '\n' | '\t') {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// A reader such as `head` has all it wants, which is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().count() == 1
+        && error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
