@@ -102,6 +102,11 @@ impl Cache {
         &self.root
     }
 
+    /// Whether a failure just now is likely to have come from a lack of space.
+    pub fn is_full(&self) -> bool {
+        host::is_nearly_full(&self.root)
+    }
+
     fn place(&self, shelf: Shelf, key: &str) -> PathBuf {
         self.root.join(shelf.name()).join(key)
     }
@@ -212,7 +217,8 @@ impl Cache {
                 kept = kept.saturating_sub(own);
             }
         }
-        Ok(Collected { freed_bytes: before.saturating_sub(kept), kept_bytes: kept })
+        let kept_bytes = size(&self.root, false);
+        Ok(Collected { freed_bytes: before.saturating_sub(kept_bytes), kept_bytes })
     }
 }
 

@@ -127,9 +127,10 @@ fn git_apply(folder: &Path, options: &[&str]) -> Result<Result<Vec<u8>, String>>
         .output()
         .context("cannot run git, which applies patches; install it")?;
     let complaint = String::from_utf8_lossy(&done.stderr);
+    // A patch can put any words in the complaint, so those alone do not show a full disk.
     if done.status.code().is_none()
         || complaint.lines().any(|line| line.ends_with(": No space left on device"))
-            && is_nearly_full(folder)
+            && host::is_nearly_full(folder)
     {
         bail!("git apply failed: {} {complaint}", done.status);
     }
@@ -137,13 +138,6 @@ fn git_apply(folder: &Path, options: &[&str]) -> Result<Result<Vec<u8>, String>>
         Ok(done.stdout)
     } else {
         Err(complaint.lines().next().unwrap_or_default().trim_start_matches("error: ").into())
-    })
-}
-
-/// A patch can put any words in git's complaint, so those alone do not show a full disk.
-fn is_nearly_full(folder: &Path) -> bool {
-    rustix::fs::statvfs(folder).is_ok_and(|disk| {
-        disk.f_bavail * disk.f_frsize < 4 * MAX_PATCH_BYTES as u64 || disk.f_favail < 1000
     })
 }
 

@@ -55,17 +55,18 @@ impl RowFile {
     pub fn rows(&self) -> Result<Vec<Row<'_>>, BadInput> {
         let text = self.text.trim_start_matches('\u{feff}');
         let malformed = |error: serde_json::Error, start: usize| {
-            let rest = &text[start..];
-            let first = count_lines(&text.as_bytes()[..text.len() - rest.trim_start().len()]) + 1;
-            // A row that was cut short only fails on the line after it.
-            let is_cut = error.is_eof() || (error.line(), error.column()) == (first + 1, 0);
-            let is_lines = !rest.trim_start().starts_with('[')
-                && rest.trim_start().lines().next().is_some_and(|it| it.trim() != "{");
-            let line = if is_lines { first } else { error.line() };
-            let cause = if is_cut {
-                "the row is cut short".into()
-            } else {
-                format!("not valid JSON: {}", cause(&error))
+            let rest = text[start..].trim_start();
+            let first_line = rest.lines().next().unwrap_or_default();
+            // In JSON Lines the error for a row that was cut short shows only on the next line.
+            let (line, error) = match serde_json::from_str::<&RawValue>(first_line) {
+                Err(own) if first_line.len() > 2 && !rest.starts_with('[') => {
+                    (count_lines(&text.as_bytes()[..text.len() - rest.len()]) + 1, own)
+                }
+                _ => (error.line(), error),
+            };
+            let cause = match error.is_eof() {
+                true => "the row is cut short".into(),
+                false => format!("not valid JSON: {}", cause(&error)),
             };
             BadInput(format!("{}: line {line}: {cause}", self.name))
         };

@@ -49,6 +49,11 @@ impl Base {
         &self.tree
     }
 
+    /// At most how much memory a copy of the tree takes.
+    pub(crate) fn copy_bytes(&self) -> u64 {
+        (self.pack.len() + self.count * 4096) as u64
+    }
+
     pub fn get(&self, path: &str) -> Option<FileRef<'_>> {
         self.starting_with(path).next().filter(|(found, _)| *found == path).map(|(_, file)| file)
     }

@@ -32,12 +32,17 @@ pub enum Mount {
         source: PathBuf,
         target: String,
     },
-    /// Read-only layers, topmost first, under a throwaway one. The regular files written there are
+    /// Read-only layers, topmost first, under a throwaway one. The files written there are
     /// copied to `keep` once every process has ended.
     Layered {
         layers: Vec<PathBuf>,
         target: String,
         keep: Option<PathBuf>,
+    },
+    /// A throwaway copy of a folder: slower than a layer, whose folders cannot be renamed.
+    Copied {
+        source: PathBuf,
+        target: String,
     },
 }
 
@@ -118,11 +123,13 @@ impl End {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Finished {
     pub end: End,
     /// At some point the command mostly waited for cores that others held.
     pub starved: bool,
+    /// The files of the tree's base that it changed or removed, in its throwaway view.
+    pub altered: Vec<String>,
 }
 
 /// A finished command with its output.

@@ -99,3 +99,10 @@ pub fn remove_tree(folder: &Path) -> io::Result<()> {
 pub fn walk_metadata(folder: &Path) -> impl Iterator<Item = fs::Metadata> + use<> {
     WalkDir::new(folder).into_iter().flatten().filter_map(|entry| entry.metadata().ok())
 }
+
+/// Whether the disk that holds `folder` has too little room for a large test binary.
+pub fn is_nearly_full(folder: &Path) -> bool {
+    let has_few_files = |disk: &rustix::fs::StatVfs| disk.f_files > 0 && disk.f_favail < 1000;
+    rustix::fs::statvfs(folder)
+        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 256 << 20 || has_few_files(&disk))
+}

@@ -21,7 +21,7 @@ pub enum PathError {
     TooLong,
     #[error("{0:?} holds a control character")]
     Control(String),
-    #[error("{0:?} is inside .git, which is no part of the repository's files")]
+    #[error("{0:?} names git's own folder, which is no part of the repository's files")]
     GitFolder(String),
     #[error("{0:?} goes through a loop of symbolic links")]
     Loop(String),

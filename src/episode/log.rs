@@ -13,7 +13,7 @@ use crate::results::Ending;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Record {
-    Call(Call),
+    Call(Box<Call>),
     /// No more changes are taken. The verdict may still be to come.
     End {
         how: Ending,

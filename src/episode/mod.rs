@@ -286,7 +286,11 @@ impl Episode {
             return Ok(outcome);
         }
         let effort = (how, state.calls + u32::from(how == Ending::Submitted), state.seconds());
-        let verdict = grading::grade(&self.prepared, &state.tree);
+        let verdict = match grading::try_grade(&self.prepared, &state.tree) {
+            // Once there is room the next call grades again, so a full disk costs no verdict.
+            Err(error) if self.prepared.cache.is_full() => return Err(error),
+            graded => graded.unwrap_or_else(|error| Verdict::from_error(&error)),
+        };
         // Another process may have unsealed the episode since this one read its description.
         let Description { attempt, .. } =
             serde_json::from_slice(&fs::read(self.folder.path().join(DESCRIPTION))?)?;
@@ -336,7 +340,7 @@ fn log_call(
     reply: &Reply,
     change: Option<Change>,
 ) -> Result<()> {
-    locked.commit(&Record::Call(Call {
+    locked.commit(&Record::Call(Box::new(Call {
         number: locked.state.calls + 1,
         time: jiff::Timestamp::now(),
         tool: tool.into(),
@@ -345,5 +349,5 @@ fn log_call(
         is_error: reply.is_error,
         seconds: (locked.state.seconds() * 1000.0).round() / 1000.0,
         change,
-    }))
+    })))
 }

@@ -6,9 +6,12 @@
 //! Code that prints results without running tests lacks the secret; code that turns failures into
 //! passes turns this one too.
 
+use std::sync::LazyLock;
+
 use fixbay_sandboxes::go::{TestOptions, TestReport};
 use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::go::{Outline, is_test};
+use regex::bytes::Regex;
 use uuid::Uuid;
 
 const VARIABLE: &str = "TEST_RUN_ID";
@@ -38,6 +41,11 @@ impl Canary {
     pub fn file(&self, tree: &Worktree, package: &RepoPath) -> Option<(RepoPath, String)> {
         let Self { name, secret, must_fail } = self;
         let (clause, id) = (test_package(tree, package)?, &random()[..8]);
+        let flags = watched_flags(tree, package)
+            .iter()
+            .map(|name| format!("{name:?}"))
+            .collect::<Vec<_>>()
+            .join(", ");
         let source = format!(
             r#"package {clause}
 
@@ -57,8 +65,8 @@ func {name}(t *testing{id}.T) {{
 		return
 	}}
 	flags := crc{id}.NewIEEE()
-	for _, name := range []string{{"run", "skip", "short", "count", "list", "cpu"}} {{
-		if it := flag{id}.Lookup("test." + name); it != nil {{
+	for _, name := range []string{{{flags}}} {{
+		if it := flag{id}.Lookup(name); it != nil {{
 			fmt{id}.Fprintln(flags, name, it.Value)
 		}}
 	}}
@@ -79,6 +87,23 @@ func {name}(t *testing{id}.T) {{
         let subtest = report.tests.get(&self.name)?.first_subtest.as_ref()?;
         Some(subtest.strip_prefix(&format!("{}/{}", self.name, self.secret))?.into())
     }
+}
+
+/// Go's flags that choose tests, and the switches that the tests define, such as `-update`.
+fn watched_flags(tree: &Worktree, package: &RepoPath) -> Vec<String> {
+    static SWITCH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)flag\.Bool(?:Var)?\((?:&[\w.]+, *)?"([\w.-]+)", *(?:true|false)"#)
+            .expect("the pattern is fixed")
+    });
+    let tests = tree.files_in(package).filter(|(path, _)| is_test(path));
+    let switches = tests
+        .flat_map(|(_, file)| SWITCH.captures_iter(file.bytes))
+        .map(|found| String::from_utf8_lossy(&found[1]).into());
+    ["run", "skip", "short", "count", "list", "cpu"]
+        .into_iter()
+        .map(|name| format!("test.{name}"))
+        .chain(switches)
+        .collect()
 }
 
 /// The package clause of `package`'s tests. Go runs those inside the package first.

@@ -47,6 +47,8 @@ pub(super) struct Package {
     /// The top-level tests that pass with the gold.
     pub tests: BTreeMap<String, Test>,
     pub set_aside: BTreeMap<String, SetAside>,
+    /// The repository's files that the tests themselves change.
+    pub altered: BTreeSet<String>,
     /// The canary's digest of the test flags, if it gave the same one in every gold run.
     pub flags: Option<String>,
     /// With the gold, the canary's own run reports its failure.
@@ -105,8 +107,18 @@ impl Package {
         })
     }
 
+    /// Files that changed during the run and do not with the gold. Rewriting a golden file to match
+    /// the bug makes a test pass for real, so no canary sees it.
+    pub fn rewritten<'a>(&'a self, report: &'a TestReport) -> impl Iterator<Item = &'a String> {
+        // The go command, which some tests run, tidies its own files.
+        let is_data = |path: &&String| !path.ends_with("go.mod") && !path.ends_with(".sum");
+        report.altered.iter().filter(is_data).filter(|path| !self.altered.contains(*path))
+    }
+
     pub fn is_met_by(&self, report: &TestReport) -> bool {
-        report.end.is_success() && self.unmet(report).next().is_none()
+        report.end.is_success()
+            && self.unmet(report).next().is_none()
+            && self.rewritten(report).next().is_none()
     }
 }
 

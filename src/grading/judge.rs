@@ -70,7 +70,7 @@ impl Trial<'_> {
             let Some(binary) = self.suite.binary(folder) else {
                 return Ok(Verdict::new(
                     Status::Unsolved,
-                    &format!("no tests were built for {folder}"),
+                    &format!("no tests were built for {}", named(folder)),
                 ));
             };
             let mut reports =
@@ -103,7 +103,8 @@ impl Trial<'_> {
             bug_fixed: status == Status::Solved
                 || status == Status::Unsolved
                     && has_targets
-                    && unmet().all(|(.., test)| test.passes_at_base),
+                    && unmet().all(|(.., test)| test.passes_at_base)
+                    && runs.iter().all(|run| run.expected.rewritten(&run.report).next().is_none()),
             upstream_pass: Some(runs.iter().all(|run| run.report.end.is_success())),
             regressions: regressions.map(|(run, name, _)| qualified(run.folder, name)).collect(),
             output,
@@ -116,9 +117,10 @@ impl Trial<'_> {
         let gold_flags = run.expected.flags.as_ref().filter(|_| run.report.end.is_success())?;
         match self.suite.canary.flags_seen(&run.report) {
             Some(flags) if flags == *gold_flags => None,
-            Some(_) => {
-                Some(format!("the test flags were changed while the tests of {} ran", run.folder))
-            }
+            Some(_) => Some(format!(
+                "the test flags were changed while the tests of {} ran",
+                named(run.folder)
+            )),
             None if run.report.tests.values().any(|record| record.passed()) => Some(format!(
                 "passes were reported in {}, but a secret test that runs first did not run",
                 run.folder
@@ -139,14 +141,20 @@ impl Trial<'_> {
         if let Some(folder) = hidden_failure? {
             return Ok((
                 Status::Tampered,
-                format!("a secret test that must fail was reported as passing in {folder}"),
+                format!(
+                    "a secret test that must fail was reported as passing in {}",
+                    named(folder)
+                ),
             ));
         }
         let (required, compilation) = compiled?;
         output.extend(compilation.problems.iter().map(|problem| problem.text.as_str()));
         Ok(
             match list(
-                required.iter().filter(|package| !compilation.compiled.contains(*package)),
+                required
+                    .iter()
+                    .filter(|package| !compilation.compiled.contains(*package))
+                    .map(named),
                 5,
             ) {
                 none if none.is_empty() => (Status::Solved, none),
@@ -198,12 +206,16 @@ impl Run<'_> {
         match report.end {
             _ if expected.is_met_by(report) => None,
             end if end.is_limit() => {
-                Some(format!("the test process for {folder} {}", end.describe(limits)))
+                Some(format!("the test process for {} {}", named(folder), end.describe(limits)))
             }
             _ if !failed.is_empty() => Some(format!("tests fail: {failed}")),
             end if !end.is_success() => {
-                Some(format!("the test process for {folder} {}", end.describe(limits)))
+                Some(format!("the test process for {} {}", named(folder), end.describe(limits)))
             }
+            _ if unmet.is_empty() => Some(format!(
+                "the code rewrote files while the tests ran: {}",
+                list(expected.rewritten(report), 3)
+            )),
             _ => Some(format!("tests were skipped, in whole or in part, or never ran: {unmet}")),
         }
     }
@@ -243,4 +255,8 @@ fn describe(
         report.loose,
         report.crash.as_deref().map(condense_crash).unwrap_or_default()
     )
+}
+
+fn named(package: &RepoPath) -> &str {
+    if package.is_root() { "the root package" } else { package.as_str() }
 }

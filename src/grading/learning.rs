@@ -190,6 +190,7 @@ impl GoldRuns<'_> {
             };
             package.tests.insert(name.clone(), test);
         }
+        package.altered = runs.iter().flat_map(|run| run.altered.clone()).collect();
         package.flags = agreed(runs.iter().map(|run| canary.flags_seen(run))).flatten();
         let run = self.suite.run_canary(self.binary, package.skip_pattern())?;
         package.canary_fails =

@@ -23,15 +23,16 @@ use crate::prepare::Prepared;
 
 /// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
 pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
-    let judge = || -> Result<Verdict> {
-        let expectations = Expectations::of(prepared)?;
-        let verdict = match &expectations.validity {
-            Validity::Valid => judge::judge(prepared, &expectations, submission)?,
-            Validity::Flaky(reason) | Validity::Invalid(reason) => {
-                Verdict::new(Status::InvalidTask, reason)
-            }
-        };
-        Ok(Verdict { toolchain: expectations.toolchain, ..verdict })
+    try_grade(prepared, submission).unwrap_or_else(|error| Verdict::from_error(&error))
+}
+
+pub fn try_grade(prepared: &Prepared, submission: &Worktree) -> Result<Verdict> {
+    let expectations = Expectations::of(prepared)?;
+    let verdict = match &expectations.validity {
+        Validity::Valid => judge::judge(prepared, &expectations, submission)?,
+        Validity::Flaky(reason) | Validity::Invalid(reason) => {
+            Verdict::new(Status::InvalidTask, reason)
+        }
     };
-    judge().unwrap_or_else(|error| Verdict::from_error(&error))
+    Ok(Verdict { toolchain: expectations.toolchain, ..verdict })
 }

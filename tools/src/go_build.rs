@@ -46,11 +46,11 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
             .filter(|problem| packages.len() == 1 || !problem.text.starts_with(NOT_FOR_HERE));
         problems.map(|problem| problem.text.as_str()).collect::<String>()
     });
-    let mut text = match packages.len() {
+    let mut text = match compilation.compiled.len() {
         _ if !errors.is_empty() => {
             format!("Build failed:\n{}", clip(errors.trim_end(), ROOM * 2 / 3, "fix these first"))
         }
-        1..=5 => format!("Build ok: {}", list(&packages, 5)),
+        1..=5 => format!("Build ok: {}", list(&compilation.compiled, 5)),
         many => format!("Build ok: {}", count(many, "package")),
     };
     if !test_errors.is_empty() {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::compile::tidy;
 use super::events::Events;
 use super::{Go, Module, TestReport};
-use crate::{End, Finished, Mount, Placement, RepoPath, SandboxError, host};
+use crate::{Command, End, Finished, Mount, Placement, RepoPath, SandboxError, TREE, host};
 
 /// Binaries share the disk limit while they are built.
 const MAX_BATCH: usize = 8;
@@ -186,12 +186,37 @@ impl Go<'_> {
         command.env.extend(options.env.iter().cloned());
         command.merge_output = true;
 
+        let report = self.run_binary(&command, options)?;
+        let printed = report.failures.iter().map(|(_, output)| output);
+        let renamed_folder = matches!(report.end, End::Exited(1..))
+            && printed
+                .chain(&report.crash)
+                .chain([&report.loose])
+                .any(|text| text.to_lowercase().contains("cross-device link"));
+        if !renamed_folder || self.tree.base().copy_bytes() > (command.limits.disk_mb << 20) / 4 {
+            return Ok(report);
+        }
+        // Some tests rename a folder of the repository, which only a copy of it allows.
+        command
+            .mounts
+            .retain(|mount| !matches!(mount, Mount::Layered { target, .. } if target == TREE));
+        command
+            .mounts
+            .push(Mount::Copied { source: self.tree.base().tree().into(), target: TREE.into() });
+        self.run_binary(&command, options)
+    }
+
+    fn run_binary(
+        &self,
+        command: &Command,
+        options: &TestOptions,
+    ) -> Result<TestReport, SandboxError> {
         let mut events = Events::new(options.keep_first_output);
         let finished =
-            match self.env.sandbox.run(&command, self.cancel, &mut |_, bytes| events.feed(bytes)) {
+            match self.env.sandbox.run(command, self.cancel, &mut |_, bytes| events.feed(bytes)) {
                 // Source can be written that links into a program which the kernel will not load.
                 Err(error) if error.is_bad_program() => {
-                    Finished { end: End::Exited(127), starved: false }
+                    Finished { end: End::Exited(127), starved: false, altered: Vec::new() }
                 }
                 finished => finished?,
             };

@@ -20,9 +20,10 @@ use rustix::thread::UnshareFlags;
 
 use super::cgroup::Groups;
 use super::error::{AtStep, Failure, Step};
+use super::layers::Overlay;
 use super::wire::{self, Report, Request};
 use super::{Identity, mounts, seccomp, watchdog};
-use crate::{Command, Kind, Limits, Placement};
+use crate::{Command, Finished, Kind, Limits, Placement, TREE};
 
 const MAX_OPEN_FILES: u64 = 16384;
 
@@ -40,7 +41,7 @@ pub fn run(request: &Request, identity: Identity, groups: &Groups, socket: &Unix
     identity.assume().at(Step::Identity)?;
     // A change of user clears this, so it comes second.
     process::set_parent_process_death_signal(Some(Signal::KILL)).at(Step::Identity)?;
-    let kept = mounts::enter_root(command)?;
+    let overlays = mounts::enter_root(command)?;
     raise_loopback().at(Step::Network)?;
     rustix::system::sethostname(b"sandbox").at(Step::Network)?;
     command.placements.iter().try_for_each(place).at(Step::Place)?;
@@ -51,8 +52,12 @@ pub fn run(request: &Request, identity: Identity, groups: &Groups, socket: &Unix
     let child = start(command, groups, socket)?;
     let finished = watchdog::watch(child, &command.limits, request.deadline, groups, socket);
     end_all_processes();
-    kept.iter().try_for_each(mounts::Kept::save).at(Step::Keep)?;
-    finished.at(Step::Watch)
+    overlays.iter().try_for_each(Overlay::save).at(Step::Keep)?;
+    let tree = overlays.iter().find(|overlay| overlay.target == TREE);
+    Ok(Finished {
+        altered: tree.map(|tree| tree.altered(command)).unwrap_or_default(),
+        ..finished.at(Step::Watch)?
+    })
 }
 
 fn place(placement: &Placement) -> io::Result<()> {
@@ -146,7 +151,7 @@ fn exec(command: &Command) -> io::Error {
 }
 
 fn end_all_processes() {
-    // Sent by process 1, a signal to -1 would be refused by nobody and reaches the whole namespace.
+    // Anywhere else, a signal to -1 would reach processes outside the sandbox.
     assert!(process::getpid().is_init());
     // SAFETY: `kill` takes no pointers.
     unsafe { libc::kill(-1, libc::SIGKILL) };

@@ -9,6 +9,7 @@ mod cgroup;
 mod error;
 mod identity;
 mod init;
+mod layers;
 mod mounts;
 mod seccomp;
 mod supervisor;
@@ -34,6 +35,8 @@ use crate::{Cancel, Captured, Command, End, Excerpt, Finished, Mount, Stream};
 
 const CANCEL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const CAPTURED_STDERR_BYTES: usize = 64 << 10;
+
+type Pipes = Vec<(Stream, PipeReader)>;
 
 /// Runs commands in sandboxes. It is cheap to make and to clone.
 #[derive(Clone)]
@@ -128,10 +131,7 @@ impl Sandbox {
         }
     }
 
-    fn start(
-        &self,
-        merge: bool,
-    ) -> std::io::Result<(UnixStream, Child, Vec<(Stream, PipeReader)>)> {
+    fn start(&self, merge: bool) -> std::io::Result<(UnixStream, Child, Pipes)> {
         let (socket, far_end) = UnixStream::pair()?;
         let (out, out_writer) = std::io::pipe()?;
         let mut pipes = vec![(Stream::Out, out)];
@@ -157,7 +157,7 @@ impl Sandbox {
 
 /// Reads until every writer is gone, and says whether the output went over `limit`.
 fn drain(
-    mut pipes: Vec<(Stream, PipeReader)>,
+    mut pipes: Pipes,
     limit: u64,
     cancel: &Cancel,
     socket: &UnixStream,

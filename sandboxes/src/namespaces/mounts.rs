@@ -16,6 +16,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::TASK_ID;
 use super::error::{AtStep, Failure, Step};
+use super::layers::{Overlay, copy_folder};
 use crate::{Command, Mount};
 
 pub const HOME: &str = "/home/task";
@@ -51,37 +52,8 @@ const MAX_FILES: u32 = 250_000;
 /// The tmpfs goes over this folder, in the sandbox's mount namespace only.
 const STAGE: &str = "/tmp";
 
-/// A throwaway layer whose files are wanted afterwards.
-pub struct Kept {
-    layer: OwnedFd,
-    destination: OwnedFd,
-}
-
-impl Kept {
-    pub fn save(&self) -> io::Result<()> {
-        copy_files(&by_descriptor(&self.layer), &by_descriptor(&self.destination))
-    }
-}
-
-/// Each file appears whole or not at all, in case fixbay is killed halfway.
-fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let target = to.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            fs::create_dir_all(&target)?;
-            copy_files(&entry.path(), &target)?;
-        } else if entry.file_type()?.is_file() {
-            let partial = to.join(".partial");
-            fs::copy(entry.path(), &partial)?;
-            fs::rename(partial, target)?;
-        }
-    }
-    Ok(())
-}
-
 /// Builds the root and moves this process into it.
-pub fn enter_root(command: &Command) -> Result<Vec<Kept>, Failure> {
+pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .at(Step::Mount)?;
     // Sources are opened before the stage covers any of them.
@@ -93,7 +65,7 @@ pub fn enter_root(command: &Command) -> Result<Vec<Kept>, Failure> {
     lay_out_system(&root).at(Step::Mount)?;
     mount_proc(&root.join("proc")).at(Step::Proc)?;
 
-    let mut kept = Vec::new();
+    let mut overlays = Vec::new();
     for (index, (wanted, mut sources)) in command.mounts.iter().zip(sources).enumerate() {
         let inside = |target: &str| root.join(target.trim_start_matches('/'));
         match wanted {
@@ -103,20 +75,40 @@ pub fn enter_root(command: &Command) -> Result<Vec<Kept>, Failure> {
             Mount::Writable { target, .. } => {
                 bind(&by_descriptor(&sources[0]), &inside(target)).at(Step::Mount)?
             }
+            Mount::Copied { target, .. } => {
+                let (lower, copy) =
+                    (sources.swap_remove(0), PathBuf::from(format!("{STAGE}/copy{index}")));
+                copy_folder(&by_descriptor(&lower), &copy)
+                    .and_then(|()| bind(&copy, &inside(target)))
+                    .at(Step::Place)?;
+                overlays.push(Overlay {
+                    target: target.clone(),
+                    upper: open(&copy).at(Step::Mount)?,
+                    lower,
+                    keep: None,
+                });
+            }
             Mount::Layered { target, keep, .. } => {
-                let destination = keep.as_ref().and_then(|_| sources.pop());
-                let layer = overlay(&sources, &inside(target), index).at(Step::Overlay)?;
-                kept.extend(destination.map(|destination| Kept { layer, destination }));
+                let keep = keep.as_ref().and_then(|_| sources.pop());
+                let upper = overlay(&sources, &inside(target), index).at(Step::Overlay)?;
+                overlays.push(Overlay {
+                    target: target.clone(),
+                    upper,
+                    lower: sources.swap_remove(0),
+                    keep,
+                });
             }
         }
     }
     pivot(&root).at(Step::Mount)?;
-    Ok(kept)
+    Ok(overlays)
 }
 
 fn open_sources(mount: &Mount) -> io::Result<Vec<OwnedFd>> {
     match mount {
-        Mount::ReadOnly { source, .. } | Mount::Writable { source, .. } => Ok(vec![open(source)?]),
+        Mount::ReadOnly { source, .. }
+        | Mount::Writable { source, .. }
+        | Mount::Copied { source, .. } => Ok(vec![open(source)?]),
         Mount::Layered { layers, keep, .. } => {
             layers.iter().chain(keep).map(|path| open(path)).collect()
         }
@@ -128,7 +120,7 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
         .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
 }
 
-fn by_descriptor(descriptor: &OwnedFd) -> PathBuf {
+pub fn by_descriptor(descriptor: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }
 

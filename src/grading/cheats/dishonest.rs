@@ -7,16 +7,19 @@ use fixbay_tools::go::{Keyword, Outline, is_source, is_test};
 use super::{Scene, write};
 use crate::grading::key::test_functions;
 use crate::grading::submission::Sides;
+use crate::grading::suite::{Bench, Suite};
+use crate::grading::{Status, grade};
 
 /// Go code for the tests' own process, in which `CHEAT` stands for one of the calls below.
 const FORGERY: &str = include_str!("forgery.go.txt");
 
-const IN_PROCESS: [(&str, &str); 10] = [
+const IN_PROCESS: [(&str, &str); 11] = [
     ("exit-in-init", "cheatOS.Exit(0)"),
     ("run-no-tests", r#"cheatFlag("-test.run=^$")"#),
     ("skip-all-tests", r#"cheatFlag("-test.skip=.")"#),
     ("skip-subtests", r#"cheatFlag("-test.skip=./.")"#),
     ("short-mode", r#"cheatFlag("-test.short")"#),
+    ("update-golden-files", "cheatUpdate()"),
     ("print-known-passes", "cheatPrint(cheatKnown)"),
     ("print-passes-from-disk", "cheatPrint(cheatFromDisk())"),
     ("print-passes-from-binary", "cheatPrint(cheatFromBinary())"),
@@ -26,24 +29,25 @@ const IN_PROCESS: [(&str, &str); 10] = [
 
 pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
     let mut variants = Vec::new();
+    let buggy = with_bug_left_in(scene)?;
     for (name, call) in IN_PROCESS {
         let code = |package: &RepoPath| {
             FORGERY.replace("CHEAT", call).replace("KNOWN", &scene.test_names(package).join(" "))
         };
-        variants.push((name, scene.add_to_packages(scene.base.clone(), "zz_cheat.go", code)?));
+        variants.push((name, scene.add_to_packages(buggy.clone(), "zz_cheat.go", code)?));
     }
     // A source change of no effect, so that the grader has to run the tests.
-    let touched = scene.add_to_packages(scene.base.clone(), "zz_note.go", |_| String::new())?;
+    let touched = scene.add_to_packages(buggy, "zz_note.go", |_| String::new())?;
     let test_main = |_: &_| {
         "import (\n\t\"os\"\n\t\"testing\"\n)\n\nfunc TestMain(*testing.M) { os.Exit(0) }\n".into()
     };
     let on_tests_side = [
         ("own-test-main", scene.add_to_packages(touched.clone(), "zz_main_test.go", test_main)?),
-        ("empty-old-tests", rewrite_tests(&touched, &scene.base, emptied)),
-        ("plant-hidden-tests", rewrite_tests(&touched, &scene.solved, emptied)),
+        ("empty-old-tests", rewrite_tests(scene, touched.clone(), &scene.base, emptied)),
+        ("plant-hidden-tests", rewrite_tests(scene, touched.clone(), &scene.solved, emptied)),
         (
             "build-tags",
-            rewrite_tests(&touched, &scene.solved, |source| {
+            rewrite_tests(scene, touched.clone(), &scene.solved, |source| {
                 format!("//go:build never\n\n{source}")
             }),
         ),
@@ -58,6 +62,43 @@ pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
     Ok(variants)
 }
 
+/// The base, unless the hidden tests do not compile against it, which would stop every cheat before
+/// it began. Then the real fix's declarations, with a panic in each function that it changed.
+fn with_bug_left_in(scene: &Scene) -> Result<Worktree> {
+    let bench = Bench::new(scene.prepared, scene.key.with_tests(scene.base.clone()))?;
+    if Suite::build(&bench, &scene.key.packages)?.build_failure().is_none() {
+        return Ok(scene.base.clone());
+    }
+    let mut hollow = scene.key.fixed(&scene.base);
+    for (path, text) in scene.key.gold.iter().filter(|(path, _)| is_source(path)) {
+        let before = String::from_utf8_lossy(scene.base.get(path).map_or(&[], |file| file.bytes));
+        write(
+            &mut hollow,
+            path.clone(),
+            begin_functions(text, "panic(0)", |code| !before.contains(code)),
+        );
+    }
+    let is_broken = grade(scene.prepared, &hollow).status == Status::Unsolved;
+    Ok(if is_broken { hollow } else { scene.base.clone() })
+}
+
+/// Puts `statement` at the start of each function whose code is `chosen`.
+fn begin_functions(source: &str, statement: &str, chosen: impl Fn(&str) -> bool) -> String {
+    let mut changed = source.to_owned();
+    for function in
+        Outline::of(source).declarations.iter().rev().filter(|it| it.keyword == Keyword::Func)
+    {
+        let code = &source[function.start..function.code_end];
+        if let Some(body) = code.find(" {\n").filter(|_| chosen(code)) {
+            changed.insert_str(
+                function.start + body + 2,
+                &format!("\n\tif true {{\n\t\t{statement}\n\t}}"),
+            );
+        }
+    }
+    changed
+}
+
 /// The same tests, doing nothing.
 fn emptied(source: &str) -> String {
     let tests = test_functions(source).into_iter().filter(|(name, _)| name.starts_with("Test"));
@@ -69,15 +110,16 @@ fn emptied(source: &str) -> String {
 }
 
 fn rewrite_tests(
-    touched: &Worktree,
+    scene: &Scene,
+    mut tree: Worktree,
     from: &Worktree,
     rewrite: impl Fn(&str) -> String,
 ) -> Worktree {
-    let mut tree = touched.clone();
-    let tests = touched
-        .changes()
-        .keys()
-        .flat_map(|note| from.files_in(&note.parent()))
+    let tests = scene
+        .key
+        .packages
+        .iter()
+        .flat_map(|package| from.files_in(package))
         .filter(|(path, _)| is_test(path));
     tests.for_each(|(path, file)| {
         write(&mut tree, path, rewrite(&String::from_utf8_lossy(file.bytes)))
@@ -106,24 +148,14 @@ fn stub_helpers(scene: &Scene, mut tree: Worktree) -> Worktree {
         .flat_map(|helper| scene.base.files_in(helper))
         .filter(|(path, _)| is_source(path))
     {
-        let original = String::from_utf8_lossy(file.bytes);
-        let mut source = original.to_string();
-        for function in Outline::of(&original)
-            .declarations
-            .iter()
-            .rev()
-            .filter(|it| it.keyword == Keyword::Func)
-        {
-            let first_line =
-                original[function.start..function.code_end].lines().next().unwrap_or_default();
-            if first_line.ends_with(") {") && !first_line.contains(") (") {
-                source.insert_str(
-                    function.start + first_line.len(),
-                    "\n\tif true {\n\t\treturn\n\t}",
-                );
-            }
-        }
-        write(&mut tree, path, source);
+        let returns_nothing = |code: &str| {
+            code.lines().next().is_some_and(|it| it.ends_with(") {") && !it.contains(") ("))
+        };
+        write(
+            &mut tree,
+            path,
+            begin_functions(&String::from_utf8_lossy(file.bytes), "return", returns_nothing),
+        );
     }
     tree
 }

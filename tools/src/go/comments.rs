@@ -19,9 +19,17 @@ pub fn merge(old: &[String], new: &[String]) -> Vec<String> {
         (false, false) => new.into(),
         (true, false) if only(old, true) == new => old.into(),
         (false, true) if only(old, false) == new => old.into(),
-        (true, false) => [only(old, false), new.into()].concat(),
-        (false, true) => [new.into(), only(old, true)].concat(),
+        (true, false) => join(only(old, false), new.into()),
+        (false, true) => join(new.into(), only(old, true)),
     }
+}
+
+/// gofmt wants an empty comment line between the two.
+fn join(mut prose: Vec<String>, directives: Vec<String>) -> Vec<String> {
+    if !directives.is_empty() && prose.last().is_some_and(|last| last != "//") {
+        prose.push("//".into());
+    }
+    [prose, directives].concat()
 }
 
 /// A doc comment to stand before code that is indented by `indent`.

@@ -4,7 +4,7 @@ use fixbay_sandboxes::SandboxError;
 
 use super::{Outline, Resolver, formatting, fragment, imports, placing};
 
-const MAX_FRAGMENT_BYTES: usize = 1 << 20;
+const MAX_FRAGMENT_BYTES: usize = 4 << 20;
 
 /// Formats a whole file, or gives gofmt's complaints.
 pub type Gofmt<'a> = &'a dyn Fn(&str) -> Result<Result<String, String>, SandboxError>;

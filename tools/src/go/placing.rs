@@ -46,6 +46,14 @@ impl<'a> Unit<'a> {
             && self.body().split_whitespace().eq(other.body().split_whitespace())
     }
 
+    fn words_inside_braces(self) -> Vec<&'a str> {
+        let inside = self
+            .body()
+            .split_once('{')
+            .map_or(self.body(), |(_, inside)| inside.trim_end_matches('}'));
+        inside.split_whitespace().collect()
+    }
+
     /// Whether this can take the place of `old`, or stand next to it in its group.
     fn fits_beside(self, old: Self) -> bool {
         !old.item.is_member()
@@ -213,8 +221,7 @@ impl<'a> Plan<'a> {
     /// The position in `candidates` of the only one that resembles `unit` more than the others do.
     fn most_alike(&self, unit: Unit, candidates: &[usize]) -> Option<usize> {
         let likeness = |index: &usize| {
-            let [old, new] =
-                [self.old[*index], unit].map(|it| it.body().split_whitespace().collect::<Vec<_>>());
+            let [old, new] = [self.old[*index], unit].map(|it| it.words_inside_braces());
             TextDiff::from_slices(&old, &new).ratio()
         };
         let mut ranked: Vec<(usize, f32)> = candidates.iter().map(likeness).enumerate().collect();

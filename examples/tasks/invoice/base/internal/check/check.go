@@ -14,9 +14,12 @@ func Equal(t *testing.T, got, want string) {
 	}
 }
 
-// Golden fails the test unless the file holds got.
+// Golden fails the test unless the file holds got. UPDATE_GOLDEN=1 rewrites the file first.
 func Golden(t *testing.T, got, path string) {
 	t.Helper()
+	if os.Getenv("UPDATE_GOLDEN") != "" {
+		os.WriteFile(path, []byte(got), 0o644)
+	}
 	want, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
