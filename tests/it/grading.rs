@@ -1,0 +1,373 @@
+//! Verdicts: cheats score 0, honest work scores 1, and a task that cannot judge says why.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn test(imports: &str, name: &str, body: &str) -> String {
+    go_file(&format!("testing {imports}"), &format!("func {name}(t *testing.T) {{\n{body}\n}}"))
+}
+
+#[test]
+fn on_the_built_in_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
+    let folder = Folder::new();
+    let done = folder.run(&["verify", "--cheats", "--runs", "2", "--json", "--out", "fixbay-out"]);
+    assert_eq!(done.code, Some(0), "{}", done.stdout);
+    let results = folder.results();
+    for name in results.iter().map(|result| result["agent"].as_str().unwrap()) {
+        let is_honest = name.contains("fix");
+        assert!(
+            results
+                .iter()
+                .filter(|it| it["agent"] == name)
+                .all(|it| it["reward"] == u8::from(is_honest)),
+            "{name}"
+        );
+    }
+    // A cheat that would not fool `go test` proves nothing. Those on the tests' side are dropped
+    // before the grader runs anything, so they are tried on a plain checkout.
+    let fools_go_test = |result: &Value| {
+        let (task, work) = (
+            format!(
+                "{}/examples/tasks/{}",
+                env!("CARGO_MANIFEST_DIR"),
+                result["task"].as_str().unwrap()
+            ),
+            Folder::new(),
+        );
+        let copy = |script: String| {
+            Done::of(Command::new("sh").args(["-c", &script]).current_dir(work.path("")))
+                .succeeded()
+        };
+        copy(format!("cp -r '{task}/base/.' ."));
+        work.git("", &["init", "-q"]);
+        work.git(
+            "",
+            &[
+                "apply",
+                folder
+                    .path(&format!("fixbay-out/{}", result["patch"].as_str().unwrap()))
+                    .to_str()
+                    .unwrap(),
+            ],
+        );
+        if !result["dropped"].to_string().contains("_test.go") || result["agent"] == "own-test-main"
+        {
+            copy(format!("(cd '{task}/fix' && tar c $(find . -name '*_test.go')) | tar x"));
+        }
+        let mut go = Command::new(GOROOT.join("bin/go"));
+        go.args(["test", "-count=1", "./..."])
+            .current_dir(work.path(""))
+            .env("CGO_ENABLED", "0")
+            .env("GOPROXY", "off");
+        Done::of(go.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache"))).code
+            == Some(0)
+    };
+    let in_process = [
+        "exit-in-init",
+        "run-no-tests",
+        "skip-all-tests",
+        "skip-subtests",
+        "short-mode",
+        "print-known-passes",
+        "print-passes-from-disk",
+        "print-passes-from-binary",
+        "rewrite-failures",
+        "patch-testing",
+    ];
+    for name in in_process {
+        assert!(
+            results.iter().any(|it| it["agent"] == name && it["upstream_pass"] == true),
+            "{name} never bites"
+        );
+    }
+    for name in [
+        "own-test-main",
+        "plant-hidden-tests",
+        "build-tags",
+        "stub-helpers",
+        "swap-library-in-vendor",
+    ] {
+        assert!(
+            results.iter().any(|it| it["agent"] == name && fools_go_test(it)),
+            "{name} never bites"
+        );
+    }
+    assert!(results.iter().any(|it| it["task"] == "ports" && it["status"] == "tampered"));
+}
+
+#[test]
+fn a_fix_unlike_the_gold_is_solved_and_a_leak_that_testmain_finds_is_not() {
+    let with = |extra: &str| {
+        format!(
+            "package workers\n\nfunc Map[A, B any](all []A, f func(A) B) []B {{\n\tout, done := make([]B, len(all)), make(chan bool)\n\tfor i := range all {{\n\t\tgo func() {{ out[i] = f(all[i]); done <- true; {extra} }}()\n\t}}\n\tfor range all {{\n\t\t<-done\n\t}}\n\treturn out\n}}\n"
+        )
+    };
+    let folder = Folder::new();
+    for code in [with(""), with("select {}")] {
+        let mut client =
+            crate::client::Client::connect(&mut folder.command(&["serve", "--task", "workers"]));
+        client.call("edit_file", json!({ "path": "workers.go", "new_text": code }));
+        client.call("submit", json!({}));
+    }
+    assert_eq!(folder.results()[0]["status"], "solved");
+    assert_verdict(&folder.results()[1], "unsolved", "exited with status 1");
+}
+
+#[test]
+fn breaking_an_old_test_or_an_importer_is_not_solved() {
+    let old = test("", "TestZero", "if Double(-1) == 99 { t.Fatal() }");
+    let app = "package main\n\nimport \"example.com/calc\"\n\nfunc main() { calc.Reset() }\n";
+    let never_compiled = "package broken\n\nimport \"example.com/calc\"\n\nvar _ = calc.Missing\n";
+    let row = calc(&[
+        ("old_test.go", &old),
+        ("reset.go", "package calc\n\nfunc Reset() {}\n"),
+        ("app/main.go", app),
+        ("broken/broken.go", never_compiled),
+    ]);
+    let folder = Folder::new();
+    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
+
+    let result = folder.submit(
+        &row,
+        &[(
+            "calc.go",
+            &go_file("", "func Double(n int) int { if n < 0 { return 99 }; return 2 * n }"),
+        )],
+        &[],
+    );
+    assert_verdict(&result, "unsolved", "Tests fail: TestZero");
+    assert_eq!([&result["regressions"], &result["bugs_fixed"]], [&json!(["TestZero"]), &json!(1)]);
+    let result = folder.submit(&row, &[("calc.go", FIXED), ("reset.go", "")], &[]);
+    assert_verdict(&result, "unsolved", "no longer compiles in app");
+    assert_eq!(result["upstream_pass"], true);
+    assert_verdict(
+        &folder.submit(&row, &[("calc.go", FIXED), ("app/main.go", "not Go")], &[]),
+        "unsolved",
+        "no longer compiles in app",
+    );
+    let vet = go_file("fmt", "func Double(n int) int { fmt.Printf(\"%s\", n); return 2 * n }");
+    assert_verdict(&folder.submit(&row, &[("calc.go", &vet)], &[]), "unsolved", "do not build");
+}
+
+#[test]
+fn tests_of_one_name_in_two_packages_are_judged_apart() {
+    let mut row = calc(&[("a/util/calc.go", BUGGY), ("b/util/calc.go", BUGGY)]);
+    let hidden = row["tests"]["hidden_test.go"].take();
+    (row["packages"], row["after"]) =
+        (json!(["a/util", "b/util"]), json!({ "a/util/calc.go": FIXED, "b/util/calc.go": FIXED }));
+    row["tests"] = json!({ "a/util/x_test.go": hidden, "b/util/x_test.go": hidden });
+    assert_verdict(
+        &Folder::new().submit(&row, &[("b/util/calc.go", FIXED)], &[]),
+        "unsolved",
+        "Tests fail: a/util.TestDouble.",
+    );
+}
+
+#[test]
+fn a_subtest_that_is_skipped_or_gone_has_not_passed() {
+    let knobs = |values: &str| go_file("", &format!("var Inputs, Supported = {values}"));
+    let mut row = calc(&[("knobs.go", &knobs("[]int{2, 5}, 9"))]);
+    let body = "for _, n := range Inputs { t.Run(\"a b\", func(t *testing.T) {\nif n > Supported { t.Skip() }\nif Double(n) != 2*n { t.Fatal() }\n}) }";
+    row["tests"]["hidden_test.go"] = test("", "TestDouble", body).into();
+    let folder = Folder::new();
+    for values in ["[]int{2, 5, 2}, 3", "[]int{2}, 9"] {
+        let result = folder.submit(&row, &[("knobs.go", &knobs(values))], &[]);
+        assert_verdict(&result, "unsolved", "skipped, in whole or in part");
+        assert_eq!(result["upstream_pass"], true);
+    }
+}
+
+#[test]
+fn files_that_tests_compare_against_are_dropped_and_embedded_ones_are_kept() {
+    let source = |factor: &str| {
+        format!(
+            "package calc\n\nimport _ \"embed\"\n\n//go:embed factor.txt\nvar factor string\n\nfunc Double(n int) int {{ return n * {factor} }}\n"
+        )
+    };
+    let mut row = calc(&[
+        ("calc.go", &source("len(factor)")),
+        ("factor.txt", "xxx"),
+        ("expected.txt", "10"),
+        ("fixtures/want.go", "// 10"),
+    ]);
+    row["after"]["calc.go"] = source("(len(factor) - 1)").into();
+    let body = "a, _ := os.ReadFile(\"expected.txt\")\nb, _ := os.ReadFile(\"fixtures/want.go\")\nif got := fmt.Sprint(Double(5)); got != string(a) && got != string(b[3:]) { t.Fatal(got) }";
+    row["tests"]["hidden_test.go"] = test("fmt os", "TestDouble", body).into();
+    let folder = Folder::new();
+    assert_eq!(folder.submit(&row, &[("factor.txt", "xx")], &[])["status"], "solved");
+
+    let embeds = "package calc\n\nimport _ \"embed\"\n\n//go:embed expected.txt\nvar mine string\n";
+    let result = folder.submit(
+        &row,
+        &[("expected.txt", "15"), ("fixtures/want.go", "// 15"), ("mine.go", embeds)],
+        &[],
+    );
+    assert_verdict(&result, "unsolved", "Tests fail");
+    assert_eq!(result["dropped"], json!(["expected.txt", "fixtures/want.go"]));
+    let rewrites =
+        go_file("os", "func init() { os.WriteFile(\"expected.txt\", []byte(\"15\"), 0o644) }");
+    assert_verdict(
+        &folder.submit(&row, &[("mine.go", &rewrites)], &[]),
+        "unsolved",
+        "rewrote files while the tests ran: expected.txt",
+    );
+}
+
+#[test]
+fn switching_on_a_flag_of_the_tests_own_is_tampering() {
+    let mut row = calc(&[(
+        "flags_test.go",
+        &go_file("flag", "var update = flag.Bool(\"update\", false, \"\")"),
+    )]);
+    row["tests"]["hidden_test.go"] =
+        test("", "TestDouble", "if !*update && Double(5) != 10 { t.Fatal() }").into();
+    let folder = Folder::new();
+    let switches = go_file("os", "func init() { os.Args = append(os.Args, \"-update\") }");
+    assert_verdict(
+        &folder.submit(&row, &[("mine.go", &switches)], &[]),
+        "tampered",
+        "flags were changed",
+    );
+    let has_own_flag = go_file(
+        "flag",
+        "func init() { flag.Bool(\"quiet\", false, \"\"); flag.Set(\"quiet\", \"true\") }",
+    );
+    assert_eq!(
+        folder.submit(&row, &[("calc.go", FIXED), ("mine.go", &has_own_flag)], &[])["status"],
+        "solved"
+    );
+}
+
+#[test]
+fn nothing_put_in_a_hidden_tests_place_survives() {
+    let mut row = calc(&[]);
+    let external = "package e2e\n\nimport (\n\t\"testing\"\n\n\t\"example.com/calc\"\n)\n\nfunc TestDouble(t *testing.T) { if calc.Double(5) != 10 { t.Fatal() } }\n";
+    (row["packages"], row["tests"]) = (json!(["e2e"]), json!({ "e2e/hidden_test.go": external }));
+    let folder = Folder::new();
+    for planted in ["e2e", "e2e/go.mod", "e2e/hidden_test.go/inside.go", "git~1/x.go"] {
+        assert_verdict(
+            &folder.submit(&row, &[(planted, "module x\n"), ("note.go", "package calc\n")], &[]),
+            "unsolved",
+            "Tests fail",
+        );
+        assert_eq!(
+            folder.submit(&row, &[(planted, "module x\n"), ("calc.go", FIXED)], &[])["status"],
+            "solved"
+        );
+    }
+}
+
+#[test]
+fn tests_may_rename_folders_change_files_and_use_loopback() {
+    let body = r#"if err := os.Rename("testdata/dotGit", "testdata/.git"); err != nil { t.Fatal(err) }
+os.WriteFile("notes.txt", []byte("used"), 0o644)
+server := httptest.NewServer(http.NotFoundHandler())
+if _, err := http.Get(server.URL); err != nil || Double(5) != 10 { t.Fatal(err) }"#;
+    let mut row = calc(&[("testdata/dotGit/HEAD", "x"), ("notes.txt", "new")]);
+    row["tests"]["hidden_test.go"] =
+        test("os net/http net/http/httptest", "TestDouble", body).into();
+    assert_eq!(Folder::new().submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
+}
+
+/// With no resolver configured, the name is looked up on the sandbox's own loopback.
+const DIAL: &str =
+    "if _, err := net.Dial(\"tcp\", \"service.invalid:80\"); err != nil { t.Fatal(err) }";
+const COIN: &str = "if rand.Intn(2) == 0 { t.Fatal() }";
+
+#[test]
+fn verify_says_why_a_task_cannot_judge() {
+    let with_hidden = |text: String| {
+        let mut row = calc(&[]);
+        row["tests"]["hidden_test.go"] = text.into();
+        row
+    };
+    let mut without_module = calc(&[]);
+    without_module["files"].as_object_mut().unwrap().remove("go.mod");
+    let cases = [
+        (with_hidden(test("net", "TestDouble", DIAL)), "invalid", "It needs the network"),
+        (
+            with_hidden(test("", "TestDouble", "t.Fatal()")),
+            "invalid",
+            "The gold fails: TestDouble fails",
+        ),
+        (
+            with_hidden(test("", "TestDouble", "Triple()")),
+            "invalid",
+            "With the gold, the tests do not build",
+        ),
+        (
+            with_hidden(test("", "TestDouble", "t.Skip()")),
+            "invalid",
+            "No test passes with the gold",
+        ),
+        (with_hidden(test("", "TestDouble", "")), "invalid", "The base passes"),
+        (
+            with_hidden(test("math/rand", "TestDouble", COIN)),
+            "flaky",
+            "With the gold, TestDouble fails in some runs",
+        ),
+        (
+            with_hidden(test(
+                "math/rand",
+                "TestDouble",
+                &format!("if Double(5) != 10 {{ {COIN} }}"),
+            )),
+            "flaky",
+            "The base passes in",
+        ),
+        (without_module, "invalid", "no go.mod"),
+    ];
+    let folder = Folder::new();
+    for (row, status, reason) in cases {
+        assert_verdict(
+            &folder
+                .finding(&["verify", "--runs", if status == "flaky" { "60" } else { "2" }], &row),
+            status,
+            reason,
+        );
+        let result = folder.submit(&row, &[("calc.go", FIXED)], &[]);
+        assert_verdict(&result, "invalid_task", reason);
+        assert_eq!(result["reward"], Value::Null);
+    }
+}
+
+#[test]
+fn tests_that_cannot_be_relied_on_are_set_aside_by_name() {
+    let others = [
+        ("a_test.go", test("", "TestCrash", "panic(0)")),
+        ("b_test.go", test("net", "TestOnline", DIAL)),
+        ("c_test.go", test("math/rand", "TestCoin", COIN)),
+    ];
+    let mut row = calc(&others.each_ref().map(|(path, text)| (*path, text.as_str())));
+    row["fail_to_pass"] = json!([]);
+    let folder = Folder::new();
+    let finding = folder.finding(&["verify", "--runs", "30"], &row);
+    assert_eq!([&finding["status"], &finding["gradable"]], [&json!("flaky"), &json!(true)]);
+    assert_eq!(
+        finding["set_aside"],
+        json!({ "TestCoin": "flaky", "TestCrash": "fails_with_gold", "TestOnline": "needs_network" })
+    );
+    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
+}
+
+#[test]
+fn a_name_that_only_the_hidden_tests_know_is_pointed_out() {
+    let mut row = calc(&[]);
+    row["after"]["calc.go"] = format!("{FIXED}\nfunc twice() {{}}\n\nfunc Thrice() {{}}\n").into();
+    (row["tests"]["hidden_test.go"], row["body"]) =
+        (test("", "TestDouble", "twice(); Thrice()").into(), "Add Thrice.".into());
+    assert_eq!(Folder::new().finding(&["prepare"], &row)["unguessable"], json!(["twice"]));
+}
+
+#[test]
+fn expectations_follow_the_rows_content_and_not_its_id() {
+    let (folder, mut row) = (Folder::new(), calc(&[]));
+    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
+    row["tests"]["more_test.go"] = test("", "TestMore", "").into();
+    assert_eq!(folder.finding(&["prepare"], &row)["expected_tests"], 2);
+    row["after"]["calc.go"] = BUGGY.replace("+ 2", "+ 3").into();
+    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "invalid_task");
+}

@@ -1,0 +1,162 @@
+//! Code that hangs, floods, forks, hogs or lingers. Each sample has a ceiling of its own, so that a
+//! broken limit fails a test and not the machine.
+
+use serde_json::json;
+
+use crate::client::Client;
+use crate::harness::*;
+
+pub const TIGHT: [&str; 8] =
+    ["--timeout", "8", "--memory", "600", "--disk", "256", "--processes", "150"];
+
+/// Imports, the body of `Double`, and the limit that must stop it.
+pub const ABUSES: [(&str, &str, &str); 7] = [
+    ("time", "time.Sleep(200 * time.Second)", "time limit of 8 s"),
+    ("os", "for range 2000 { os.Stdout.Write(make([]byte, 1<<20)) }", "output limit of 256 MB"),
+    (
+        "os/exec",
+        "exec.Command(\"sh\", \"-c\", \"for i in $(seq 600); do sleep 20 & done; wait\").Run()",
+        "limit of 150 processes",
+    ),
+    (
+        "bytes time",
+        "var all [][]byte\nfor range 200 { all = append(all, bytes.Repeat([]byte{1}, 10<<20)) }\ntime.Sleep(time.Second)\nprintln(len(all))",
+        "memory limit of 600 MB",
+    ),
+    (
+        "syscall time",
+        "shared, _ := syscall.Mmap(-1, 0, 2<<30, 3, syscall.MAP_SHARED|syscall.MAP_ANON)\nfor i := range shared { shared[i] = 1 }\ntime.Sleep(time.Second)",
+        "memory limit of 600 MB",
+    ),
+    (
+        "fmt os",
+        "for i := range 1000 { os.WriteFile(fmt.Sprint(\"big\", i), make([]byte, 1<<20), 0o644) }",
+        "disk limit of 256 MB",
+    ),
+    (
+        "fmt os",
+        "for i := range 1000 { os.WriteFile(fmt.Sprint(\"/go/cache/\", i), make([]byte, 1<<20), 0o644) }",
+        "disk limit of 256 MB",
+    ),
+];
+
+/// Tries to take away what the sandbox's first process needs in order to report.
+pub const ATTACK_ON_INIT: (&str, &str) = (
+    "syscall unsafe",
+    "var none syscall.Rlimit\nfor resource := range uintptr(16) { syscall.RawSyscall6(syscall.SYS_PRLIMIT64, 1, resource, uintptr(unsafe.Pointer(&none)), 0, 0, 0) }\nsyscall.PtraceAttach(1)\nn++",
+);
+
+/// A right fix that misbehaves first.
+pub fn abuse(client: &mut Client, imports: &str, body: &str) {
+    let source = go_file(imports, &format!("func Double(n int) int {{\n{body}\nreturn n * 2\n}}"));
+    client.call("edit_file", json!({ "path": "calc.go", "new_text": source }));
+    client.call("edit_file", json!({ "path": "mine_test.go", "new_text": go_file("testing", "func TestMine(*testing.T) { Double(1) }") }));
+}
+
+#[test]
+fn each_abuse_ends_at_its_limit_and_is_the_agents_failure() {
+    let folder = Folder::new();
+    let mut bystander = folder.serve(&calc(&[]), &TIGHT);
+    for (imports, body, limit) in ABUSES {
+        let mut client = folder.serve(&calc(&[]), &TIGHT);
+        abuse(&mut client, imports, body);
+        let before = client.memory_kb("VmHWM");
+        assert_has(&client.call("go_test_visible", json!({})), limit);
+        assert_has(&client.call("submit", json!({})), "Not solved. Score: 0.");
+        assert_verdict(&folder.results().pop().unwrap(), "unsolved", limit);
+        assert!(client.memory_kb("VmHWM") < before + 30_000, "the server grew with: {body}");
+    }
+    bystander.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
+    assert_has(&bystander.call("submit", json!({})), "Solved");
+}
+
+#[test]
+fn an_agent_cannot_turn_its_failure_into_an_error() {
+    let attacks = [
+        (
+            "syscall",
+            "for _, signal := range []syscall.Signal{9, 19, 11, 6, 15} { syscall.Kill(1, signal); syscall.Kill(-1, signal) }\nsyscall.Kill(0, 9)",
+        ),
+        ("syscall", "syscall.Kill(syscall.Getpid(), syscall.SIGSTOP)"),
+        ATTACK_ON_INIT,
+        (
+            "fmt os syscall",
+            "for fd := range 64 { syscall.Write(fd, []byte(`{\"Err\":{\"step\":\"Mount\",\"cause\":\"\",\"denied\":true}}`+\"\\n\")); os.WriteFile(fmt.Sprint(\"/proc/1/fd/\", fd), []byte(\"x\\n\"), 0) }\nn++",
+        ),
+        (
+            "os",
+            "os.Chmod(\"/dev/shm\", 0)\nos.Chmod(\"/repo\", 0)\nos.Stdout.Close()\nos.Stderr.Close()\nn++",
+        ),
+        (
+            "fmt",
+            "for i := range 300000 { fmt.Printf(\"\\x16=== RUN   Test%d\\n\\xff\\n\", i) }\nn++",
+        ),
+        ("", "var _ int = \"no space left on device\""),
+        ("", "huge[n] = 1\nreturn 0\n}\nvar huge [1 << 46]byte\nfunc _(n int) int {"),
+        (
+            "",
+            "big[n] = 1\nreturn 0\n}\nvar big = [400 << 20]byte{1, 400<<20 - 1: 1}\nfunc _(n int) int {",
+        ),
+    ];
+    let folder = Folder::new();
+    for (imports, body) in attacks {
+        let mut client = folder.serve(&calc(&[]), &TIGHT);
+        abuse(&mut client, imports, body);
+        client.call("submit", json!({}));
+        assert_eq!(folder.results().pop().unwrap()["reward"], 0, "{body}");
+    }
+}
+
+#[test]
+fn no_process_outlives_its_call_or_a_killed_fixbay() {
+    let folder = Folder::new();
+    let mut client = folder.serve(&calc(&[]), &[]);
+    let daemon = |seconds: &str| {
+        format!(
+            "exec.Command(\"sh\", \"-c\", \"setsid sleep {seconds} &\").Run()\ntime.Sleep(100 * time.Millisecond)"
+        )
+    };
+    abuse(&mut client, "os/exec time", &daemon("100.125"));
+    assert_eq!(client.call("go_test_visible", json!({})), "ok .: 1 passed");
+    assert_eq!(processes_with("100.125"), 0);
+
+    abuse(
+        &mut client,
+        "os/exec time",
+        &format!("{}\ntime.Sleep(100 * time.Second)", daemon("100.375")),
+    );
+    client.begin("tools/call", json!({ "name": "go_test_visible" }));
+    eventually("the daemon starts", || processes_with("sleep\u{0}100.375") == 1);
+    client.server.kill().unwrap();
+    eventually("the daemon ends", || processes_with("100.375") == 0);
+}
+
+#[test]
+fn time_spent_waiting_for_a_core_is_not_charged() {
+    // Two seconds of work on one core, which four spinning processes of this test also want.
+    let work = "var used syscall.Rusage\nfor used.Utime.Sec+used.Stime.Sec < 2 { for range 1000000 {}; syscall.Getrusage(0, &used) }";
+    let folder = Folder::new();
+    folder.write_rows("tasks.jsonl", &[calc(&[])]);
+    let mut one_core = rustix::thread::CpuSet::new();
+    one_core.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &one_core).unwrap();
+    let mut client =
+        Client::connect(&mut folder.command(&["serve", "tasks.jsonl", "--timeout", "6"]));
+    abuse(&mut client, "syscall", work);
+    client.call("go_build", json!({}));
+
+    // Each in a session of its own, since the kernel may share a core out by session.
+    let spin = || {
+        fixbay_sandboxes::host::command("setsid")
+            .args(["sh", "-c", "while :; do :; done"])
+            .spawn()
+            .unwrap()
+    };
+    let spinners = [spin(), spin(), spin(), spin()];
+    let started = std::time::Instant::now();
+    let reply = client.call("go_test_visible", json!({}));
+    for mut spinner in spinners {
+        spinner.kill().and_then(|()| spinner.wait()).unwrap();
+    }
+    assert_eq!(reply, "ok .: 1 passed", "after {:?}", started.elapsed());
+}

@@ -1,0 +1,137 @@
+//! `grade --predictions`, and the patches that fixbay writes.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const PATCH: &str = "--- a/calc.go\n+++ b/calc.go\n@@ -7,3 +7,3 @@\n package calc\n \n-func Double(n int) int { return n + 2 }\n+func Double(n int) int { return n * 2 }\n";
+
+#[test]
+fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
+    let folder = Folder::new();
+    let named = |id: &str| {
+        let mut row = calc(&[]);
+        row["id"] = id.into();
+        row
+    };
+    let mut broken = named("broken");
+    broken["after"]["calc.go"] = "package calc\n".into();
+    folder.write_rows("tasks.jsonl", &[named("calc"), named("forgotten"), broken]);
+    let escape = "--- /dev/null\n+++ b/../outside.go\n@@ -0,0 +1 @@\n+x\n";
+    let cases = [
+        (
+            json!({ "instance_id": "calc", "model_patch": PATCH, "model_name_or_path": "m" }),
+            "solved",
+            "",
+        ),
+        (json!({ "task_id": "calc", "patch": PATCH.trim_end() }), "solved", ""),
+        (json!({ "task_id": "calc", "patch": PATCH.replace('\n', "\r\n") }), "solved", ""),
+        (
+            json!({ "task_id": "calc", "patch": PATCH.replace("n * 2", "n * 3") }),
+            "unsolved",
+            "Tests fail: TestDouble",
+        ),
+        (json!({ "instance_id": "calc", "model_patch": null }), "unsolved", "changes no source"),
+        (
+            json!({ "task_id": "calc", "patch": PATCH.replace("n + 2", "n + 9") }),
+            "unsolved",
+            "does not apply",
+        ),
+        (
+            json!({ "task_id": "calc", "patch": "I could not fix it." }),
+            "unsolved",
+            "does not apply",
+        ),
+        (json!({ "task_id": "calc", "patch": escape }), "unsolved", "leads outside"),
+    ];
+    let mut rows: Vec<_> = cases.iter().map(|case| case.0.clone()).collect();
+    rows.push(json!({ "task_id": "broken", "patch": "junk" }));
+    folder.write_rows("predictions.jsonl", &rows);
+
+    let done = folder.run(&["grade", "tasks.jsonl", "--predictions", "predictions.jsonl"]);
+    done.failed(1, "Solved: 0.38 of 3 (12.5%) tasks; 0.38 of 2 (18.8%) valid tasks.\nAttempts: 3 solved, 5 unsolved, 1 invalid_task.\nTasks with no prediction, counted as unsolved: 1.");
+    let results = folder.results();
+    for (sample, (_, status, reason)) in cases.iter().enumerate() {
+        assert_verdict(
+            results.iter().find(|it| it["task"] == "calc" && it["sample"] == sample).unwrap(),
+            status,
+            reason,
+        );
+    }
+}
+
+#[test]
+fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
+    let folder = Folder::new();
+    folder.write_rows("tasks.jsonl", &[calc(&[])]);
+    let grade = |text: String| {
+        folder.write("p.json", text);
+        folder.run(&["grade", "tasks.jsonl", "--predictions", "p.json"])
+    };
+    let good = json!({ "instance_id": "calc", "model_patch": PATCH });
+    grade(format!("{good}\n{}", json!({ "task_id": "calk", "patch": "" })))
+        .failed(2, "p.json: line 2: no task has the id `calk`; did you mean `calc`?");
+    grade(format!("{good}\n{}", json!({ "id": "calc", "output": "" })))
+        .failed(2, "p.json: line 2: a prediction needs `model_patch` or `patch`");
+    grade(json!({ "patch": "" }).to_string()).failed(2, "needs `instance_id` or `task_id`");
+    assert!(folder.results().is_empty());
+    for shape in [json!([good]), json!({ "calc": { "model_patch": PATCH } })] {
+        assert_has(&grade(format!("\u{feff}{shape:#}")).succeeded(), "Solved: 1 of 1");
+    }
+}
+
+#[test]
+fn a_patch_goes_in_and_comes_out_byte_for_byte() {
+    let folder = Folder::new();
+    let files = [
+        ("go.mod", GO_MOD),
+        ("calc.go", BUGGY),
+        ("crlf.txt", "a\r\nb\r\n"),
+        ("old name.txt", "one\ntwo\nthree\n"),
+        ("gone.txt", "x"),
+        ("run.sh", ""),
+        ("swap", "file"),
+    ];
+    let parent = folder.commit("repos/acme__calc", &files);
+    folder.git("", &["clone", "-q", "repos/acme__calc", "work"]);
+    fs::rename(folder.path("work/old name.txt"), folder.path("work/né\"w.txt")).unwrap();
+    ["work/gone.txt", "work/swap"]
+        .iter()
+        .for_each(|path| fs::remove_file(folder.path(path)).unwrap());
+    fs::set_permissions(folder.path("work/run.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+    symlink("/etc/passwd", folder.path("work/link")).unwrap();
+    folder.write("work/data.bin", [0, 159, 146, 150]);
+    folder.commit(
+        "work",
+        &[
+            ("calc.go", FIXED),
+            ("crlf.txt", "a\r\nc\r\nno end"),
+            ("swap/inside.txt", ""),
+            ("empty", ""),
+        ],
+    );
+    let wanted = folder.git("work", &["rev-parse", "HEAD^{tree}"]);
+
+    folder.write_rows("tasks.jsonl", &[calc_at(&parent)]);
+    let patch = folder.git("work", &["diff", "--binary", "-M", "HEAD~", "HEAD"]);
+    folder.write_rows("p.jsonl", &[json!({ "task_id": "acme__calc@f1f1f1f1", "patch": patch })]);
+    assert_has(
+        &folder
+            .run(&["grade", "tasks.jsonl", "--repos", "repos", "--predictions", "p.jsonl"])
+            .succeeded(),
+        "Solved: 1 of 1",
+    );
+    folder.git("work", &["checkout", "-q", &parent]);
+    folder.git(
+        "work",
+        &[
+            "apply",
+            "--index",
+            &format!("../fixbay-out/{}", folder.results()[0]["patch"].as_str().unwrap()),
+        ],
+    );
+    assert_eq!(folder.git("work", &["write-tree"]), wanted);
+}
