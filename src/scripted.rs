@@ -1,7 +1,7 @@
 //! Agents that follow a script through a real MCP connection, to show and to test an installation.
 
 use anyhow::{Context, Result, ensure};
-use fixbay_sandboxes::Worktree;
+use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::go::{Outline, fragment_between};
 use rmcp::ServiceExt;
 use rmcp::model::CallToolRequestParams;
@@ -14,34 +14,26 @@ use crate::results::Outcome;
 /// A tool's name and its arguments.
 pub type Step = (&'static str, Value);
 
-/// The calls that turn the base into `fixed`: declaration edits for Go, whole files otherwise.
+/// The calls that turn the base into `fixed`: declaration edits where those can say it.
 pub fn edits(fixed: &Worktree) -> Vec<Step> {
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let step = |(path, file): (&fixbay_sandboxes::RepoPath, &Option<fixbay_sandboxes::File>)| {
-        let after = file
-            .as_ref()
-            .map(|file| String::from_utf8_lossy(&file.bytes).into_owned())
-            .unwrap_or_default();
-        match fixed.base().get(path.as_str()).map(|file| text(file.bytes)) {
-            _ if !path.name().ends_with(".go") => {
-                ("edit_file", json!({ "path": path, "new_text": after }))
+    let step = |path: &RepoPath| {
+        let after = String::from_utf8_lossy(fixed.get(path).map_or(&[], |file| file.bytes));
+        let fragment = match fixed.base().get(path.as_str()) {
+            _ if !path.name().ends_with(".go") => None,
+            None => Some((after.to_string(), Vec::new())),
+            Some(before) => fragment_between(&String::from_utf8_lossy(before.bytes), &after),
+        };
+        match fragment {
+            None => ("edit_file", json!({ "path": path, "new_text": after })),
+            Some((code, delete)) if delete.is_empty() => {
+                ("apply_decl_edit", json!({ "path": path, "code": code }))
             }
-            None => ("apply_decl_edit", json!({ "path": path, "code": after })),
-            Some(before) => match fragment_between(&before, &after) {
-                // What changed lies outside any declaration, as a build tag does.
-                (code, delete) if code.is_empty() && delete.is_empty() => {
-                    ("edit_file", json!({ "path": path, "new_text": after }))
-                }
-                (code, delete) if delete.is_empty() => {
-                    ("apply_decl_edit", json!({ "path": path, "code": code }))
-                }
-                (code, delete) => {
-                    ("apply_decl_edit", json!({ "path": path, "code": code, "delete": delete }))
-                }
-            },
+            Some((code, delete)) => {
+                ("apply_decl_edit", json!({ "path": path, "code": code, "delete": delete }))
+            }
         }
     };
-    fixed.changes().iter().map(step).collect()
+    fixed.changes().keys().map(step).collect()
 }
 
 /// The calls with which an agent might find what `edits` change.

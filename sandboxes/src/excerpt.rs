@@ -31,23 +31,21 @@ impl Excerpt {
         self.tail.drain(..excess);
         self.cut += excess;
     }
-
-    pub fn len(&self) -> usize {
-        self.head.len() + self.tail.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
 }
 
 impl fmt::Display for Excerpt {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = self.head.clone();
-        if self.cut > 0 {
-            bytes.extend(format!("\n[{} bytes cut]\n", self.cut).bytes());
+        let (head, tail) = (&self.head[..], &Vec::from(self.tail.clone())[..]);
+        if self.cut == 0 {
+            return out.write_str(&String::from_utf8_lossy(&[head, tail].concat()));
         }
-        bytes.extend(&self.tail);
-        out.write_str(&String::from_utf8_lossy(&bytes))
+        // The cut is widened to whole lines, unless that would take most of what is left.
+        let partial = |bytes: &mut dyn Iterator<Item = &u8>| {
+            bytes.take(self.half / 2).position(|byte| *byte == b'\n').map_or(0, |at| at + 1)
+        };
+        let (before, after) = (partial(&mut head.iter().rev()), partial(&mut tail.iter()));
+        let [head, tail] =
+            [&head[..head.len() - before], &tail[after..]].map(String::from_utf8_lossy);
+        write!(out, "{head}\n[{} bytes cut]\n{tail}", self.cut + before + after)
     }
 }

@@ -33,7 +33,7 @@ pub fn write(
     tree.check_write(&path, bytes.len())?;
     let shown = |old| clip(&hunks(old, bytes), EDIT_DIFF_BYTES, "read_file shows the result");
     let (mut text, file): (_, Option<File>) = match tree.get(&path) {
-        Some(old) if old.bytes == bytes => (format!("No change: {path} already reads so."), None),
+        Some(old) if old.bytes == bytes => (format!("No change to {path}."), None),
         Some(old) => {
             (format!("Edited {path}\n{}", shown(old.bytes)), Some(tree.rewritten(&path, bytes)))
         }

@@ -43,7 +43,17 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         );
     };
     let before = tree.get(&path).map(|file| file.bytes);
+    let is_go_file = |bytes: &[u8]| {
+        path.name().ends_with(".go")
+            && !Outline::header(&String::from_utf8_lossy(bytes)).package.is_empty()
+    };
     let after = match (edit.old_text.as_deref(), before) {
+        // There is no undo, and this is nearly always a forgotten argument.
+        (None, Some(bytes)) if is_go_file(bytes) && !is_go_file(new.as_bytes()) => {
+            return refuse(format!(
+                "without `old_text` this would replace all of {path}, and `new_text` has no package clause"
+            ));
+        }
         (None, _) | (Some(""), None | Some([])) => new.into_bytes(),
         (Some(""), Some(_)) => {
             return refuse(format!("`old_text` is empty; leave it out to overwrite all of {path}"));
@@ -149,6 +159,10 @@ fn note(path: &RepoPath, bytes: &[u8]) -> Option<String> {
         );
     }
     let source = str::from_utf8(bytes).ok().filter(|_| path.name().ends_with(".go"))?;
-    let line = line_of(source, Outline::of(source).fault?);
+    let outline = Outline::of(source);
+    if outline.package.is_empty() {
+        return Some("the file has no package clause now.".into());
+    }
+    let line = line_of(source, outline.fault?);
     Some(format!("the file does not parse now; check the brackets from line {line}."))
 }

@@ -59,7 +59,7 @@ struct Hits<'a> {
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let search: Search = arguments::parse(arguments)?;
     let tree = context.tree;
-    let root = tree.resolve(search.path.as_deref().unwrap_or_default())?;
+    let root = tree.resolve(search.path.as_deref().unwrap_or_default().trim_end_matches("..."))?;
     if tree.get(&root).is_none() && !tree.is_folder(&root) {
         return refuse(missing(tree, &root));
     }
@@ -81,10 +81,12 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let mut found: Vec<Hits> =
         files.into_iter().filter_map(|(path, file)| find(&regex, path, file.bytes)).collect();
     if found.is_empty() {
-        let hint = if search.pattern.contains("\\|") && !search.literal {
-            " Alternatives are written a|b."
-        } else {
-            ""
+        let hint = match &search.pattern {
+            _ if searched == 0 && search.glob.is_some() => " No file's name fits `glob`.",
+            _ if search.literal => "",
+            pattern if pattern.contains(r"\|") => " Alternatives are written a|b.",
+            pattern if pattern.contains(r"\n") => " A match cannot span lines.",
+            _ => "",
         };
         return Ok(format!("{reply}No matches in {}.{hint}", count(searched, "file")).into());
     }

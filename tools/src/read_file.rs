@@ -159,9 +159,13 @@ fn declaration(
     match did_you_mean(symbol, known.iter().map(String::as_str)) {
         _ if !reply.is_empty() => Ok(reply),
         hint => {
-            let hint = if hint.is_empty() { "; grep finds it in other packages" } else { &hint };
+            let hint = if hint.is_empty() {
+                "; try grep, which also sees fields and other packages"
+            } else {
+                &hint
+            };
             refuse(format!(
-                "no declaration `{}` in the package at {package}{hint}",
+                "no declaration `{}` in the folder `{package}`{hint}",
                 shorten(symbol, 200)
             ))
         }

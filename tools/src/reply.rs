@@ -64,6 +64,9 @@ pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a s
 
 /// Says that `path` does not exist, and what to try.
 pub(crate) fn missing(tree: &Worktree, path: &RepoPath) -> String {
+    if tree.changes().contains_key(path) {
+        return format!("{path} does not exist any more: you deleted it");
+    }
     let files = tree.files_under(&RepoPath::root()).map(|(file, _)| file);
     let namesakes: Vec<_> = files.filter(|file| file.name() == path.name()).collect();
     let folder = path.ancestors().find(|folder| tree.is_folder(folder)).unwrap_or_default();

@@ -1,14 +1,18 @@
 //! Words a test run for an agent: what broke first, then what was broken already, then the counts.
 
+use std::sync::LazyLock;
+
 use fixbay_sandboxes::go::{BuiltTests, TestReport};
 use fixbay_sandboxes::{End, Excerpt, Limits, RepoPath, TREE};
+use regex::Regex;
 use serde_json::json;
 
 use crate::Output;
 use crate::baseline::Baseline;
-use crate::reply::{ROOM, clip, count, list, shorten};
+use crate::reply::{ROOM, clip, list, shorten};
 
-const MAX_FAILURES_SHOWN: usize = 10;
+/// A few failures in full tell more than many in shreds. The others are named.
+const MAX_FAILURES_SHOWN: usize = 4;
 const MAX_FRAMES: usize = 16;
 const OLD_FAILURE_BYTES: usize = 500;
 
@@ -53,7 +57,7 @@ pub fn summarise(built: &BuiltTests, results: &[PackageResult], limits: &Limits)
         results.iter().flat_map(|result| failures(result, limits, results.len() > 1)).collect();
     failures.sort_by_key(|failure| failure.past);
     let (shown, rest) = failures.split_at(failures.len().min(MAX_FAILURES_SHOWN));
-    let room = ROOM - 2500 - sections.iter().map(String::len).sum::<usize>();
+    let room = ROOM - 3500 - sections.iter().map(String::len).sum::<usize>();
     let has_news = shown.iter().any(|failure| failure.past != Past::Failed);
     for failure in shown {
         let share = (room / shown.len()).saturating_sub(failure.heading.len());
@@ -69,10 +73,18 @@ pub fn summarise(built: &BuiltTests, results: &[PackageResult], limits: &Limits)
         );
     }
     if !rest.is_empty() {
+        let headings =
+            list(rest.iter().map(|failure| failure.heading.trim_start_matches("FAIL ")), 12);
         sections.push(format!(
-            "[{} not shown; pick tests with `run`]",
-            count(rest.len(), "more failure")
+            "[Also failing, shown if picked with `run`: {}]",
+            shorten(&headings, 1000)
         ));
+    }
+    if failures.iter().any(|failure| failure.past == Past::Passed) {
+        sections.push(
+            "A new failure passed before your changes. That is fine only if it expects the bug."
+                .into(),
+        );
     }
     if let [PackageResult { report, .. }] = results
         && report.end.is_success()
@@ -148,7 +160,7 @@ fn failures(result: &PackageResult, limits: &Limits, name_package: bool) -> Vec<
                 Some(Some(failed)) if failed.contains(name) => {
                     (Past::Failed, " (already failing at the base)")
                 }
-                Some(Some(_)) => (Past::Passed, " (new)"),
+                Some(Some(_)) => (Past::Passed, " (new failure)"),
             };
             Failure {
                 past,
@@ -176,8 +188,11 @@ fn failures(result: &PackageResult, limits: &Limits, name_package: bool) -> Vec<
     failures
 }
 
-/// Takes off the indentation that Go gives a test's log, and the tree's own path.
+/// Takes off the indentation that Go gives a test's log, colour codes, and the tree's own path.
 fn dedent(output: &str) -> String {
+    static COLOUR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is fixed"));
+    let output = COLOUR.replace_all(output, "");
     let lines = output.trim_end().lines().map(|line| line.strip_prefix("    ").unwrap_or(line));
     lines.collect::<Vec<_>>().join("\n").replace(&format!("{TREE}/"), "")
 }

@@ -1,8 +1,10 @@
 //! One declaration edit from start to end: place, format, then settle the imports.
 
+use std::collections::HashSet;
+
 use fixbay_sandboxes::SandboxError;
 
-use super::{Outline, Resolver, formatting, fragment, imports, placing};
+use super::{Outline, Resolver, formatting, fragment, imports, placing, slips};
 
 const MAX_FRAGMENT_BYTES: usize = 4 << 20;
 
@@ -35,6 +37,11 @@ pub enum EditError {
          delete all its names"
     )]
     Shared { name: String, others: String },
+    #[error(
+        "`{name}` came with {sign}, but what you send replaces all of it. Send it in full, or use \
+         edit_file to change a part"
+    )]
+    Abridged { name: String, sign: String },
     #[error("this file has no package clause; add one with edit_file")]
     NoPackage,
     #[error(transparent)]
@@ -74,25 +81,36 @@ impl Editor<'_> {
         {
             return Err(EditError::Empty);
         }
-        let source = source.map_or_else(|| self.new_file(&sent), String::from);
-        let file = Outline::of(&source);
+        let before = match source {
+            Some(source) => source.into(),
+            None => self.new_file(&sent),
+        };
+        let file = Outline::of(&before);
         if file.package.is_empty() {
             return Err(EditError::NoPackage);
         }
+        slips::refuse_abridged(&file, &sent)?;
 
-        let (splices, added) = placing::place(&file, &sent, &deleted)?;
-        let (text, unformatted) = splices.apply(&source);
-        let text = formatting::format_ranges(text, &unformatted, self.gofmt)?
-            .ok_or_else(|| self.explain(&sent))?;
-        let mut notes = self.resolver.declared_elsewhere(file.package, &added);
-        notes.extend(loose_directives(&sent, &text));
-        if text == source && sent.imports.is_empty() {
-            return Ok(Edited { text, notes });
-        }
-        Ok(Edited {
-            text: imports::settle(&source, text, &sent, &self.resolver, &mut notes),
-            notes,
-        })
+        let mut names = HashSet::new();
+        let text = if source.is_none()
+            && sent.names().all(|name| matches!(name, "_" | "init") || names.insert(name))
+        {
+            // With nothing to replace and nothing repeated, a new file is the fragment itself.
+            let whole = if creates { code.clone() } else { format!("{before}\n{code}") };
+            (self.gofmt)(&whole)?.ok()
+        } else {
+            let (text, unformatted) = placing::place(&file, &sent, &deleted)?.apply(&before);
+            formatting::format_ranges(text, &unformatted, self.gofmt)?
+        };
+        let text = text.ok_or_else(|| self.explain(&sent))?;
+        let mut notes = slips::notes(&file, &sent, &deleted, &text, &self.resolver);
+        let is_settled = text == before && sent.imports.is_empty();
+        let text = if is_settled {
+            text
+        } else {
+            imports::settle(&before, text, &sent, &self.resolver, &mut notes)
+        };
+        Ok(Edited { text, notes })
     }
 
     /// A new file starts with what the fragment has up to its package clause, build tags included.
@@ -125,14 +143,4 @@ impl Editor<'_> {
             _ => first.into(),
         })
     }
-}
-
-/// Comments that belong to no declaration are left out. That matters only if one is a directive.
-fn loose_directives(sent: &Outline, result: &str) -> Vec<String> {
-    let comments = sent.comments.iter().map(|range| &sent.source[range.clone()]);
-    let lost = comments.filter(|text| text.starts_with("//go:") && !result.contains(text));
-    lost.map(|text| {
-        format!("`{text}` stands before no declaration and was left out; add it with edit_file.")
-    })
-    .collect()
 }

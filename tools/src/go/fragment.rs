@@ -40,19 +40,36 @@ pub fn unwrap(sent: &str) -> (String, Vec<String>) {
 }
 
 /// The arguments to `apply_decl_edit` that turn `before` into the declarations of `after`: the code,
-/// and the names to delete.
-pub fn fragment_between(before: &str, after: &str) -> (String, Vec<String>) {
+/// and the names to delete. `None` if the difference cannot be put in terms of names.
+pub fn fragment_between(before: &str, after: &str) -> Option<(String, Vec<String>)> {
     let (old, new) = (Outline::of(before), Outline::of(after));
     let text = |source: &str, item: &Item| with_lf(&source[item.range()]);
-    let unchanged: HashSet<String> =
-        old.declarations.iter().map(|item| text(before, item)).collect();
+    let texts = |source: &str, items: &[Item]| {
+        items.iter().map(|item| text(source, item)).collect::<HashSet<_>>()
+    };
+    let (unchanged, remaining) =
+        (texts(before, &old.declarations), texts(after, &new.declarations));
+    let inits = |outline: &Outline| outline.names().filter(|name| *name == "init").count();
+    let loses_blank = old.declarations.iter().any(|it| {
+        it.names.iter().all(|name| name == "_") && !remaining.contains(&text(before, it))
+    });
+    let imports: HashSet<_> = new.imported().collect();
+    let loses_side_effect =
+        old.imported().any(|import| import.0 == Some("_") && !imports.contains(&import));
+    let changes_header = with_lf(&before[..old.package_end]) != with_lf(&after[..new.package_end]);
+    if loses_blank
+        || loses_side_effect
+        || changes_header
+        || (inits(&old) != inits(&new) && inits(&old) > 0)
+    {
+        return None;
+    }
     let imports = new.imports.iter().map(|item| text(after, item));
     let changed =
         new.declarations.iter().map(|item| text(after, item)).filter(|it| !unchanged.contains(it));
     let kept: HashSet<&str> = new.names().collect();
     let deleted: BTreeSet<&str> = old.names().filter(|name| !kept.contains(name)).collect();
-    (
-        imports.chain(changed).collect::<Vec<_>>().join("\n\n"),
-        deleted.into_iter().map(String::from).collect(),
-    )
+    let code = imports.chain(changed).collect::<Vec<_>>().join("\n\n");
+    (!code.is_empty() || !deleted.is_empty())
+        .then(|| (code, deleted.into_iter().map(String::from).collect()))
 }

@@ -1,5 +1,6 @@
 //! Brings a file's imports in line with its code after an edit. Imports that stay are not moved.
 
+use super::comments::{doc_of, render};
 use super::splice::{Splices, indentation};
 use super::{Item, Outline, Resolver, qualifiers};
 
@@ -80,47 +81,61 @@ pub fn settle(
 
     // Adding comes first, so that a group whose only import is exchanged survives.
     for import in &added {
-        text = add(&text, import, resolver);
+        text = add(&text, import, &comments_in(sent, import), resolver);
     }
     removed.iter().fold(text, |text, import| remove(&text, import))
 }
 
-fn remove(text: &str, import: &Import) -> String {
-    let header = Outline::header(text);
-    let items = header
+/// The declaration that holds an import, and the import itself.
+fn locate<'o>(outline: &'o Outline, import: &Import) -> Option<(&'o Item, &'o Item)> {
+    let items = outline
         .imports
         .iter()
         .flat_map(|holder| holder.leaves().iter().map(move |item| (holder, item)));
+    items.zip(Import::all_in(outline)).find(|(_, found)| found == import).map(|(place, _)| place)
+}
+
+/// The doc comment and the line comment that the fragment has for an import.
+fn comments_in<'a>(sent: &Outline<'a>, import: &Import) -> (Vec<String>, &'a str) {
+    let found = locate(sent, import)
+        .map(|(_, item)| (doc_of(sent.source, item), &sent.source[item.code_end..item.end]));
+    found.unwrap_or_default()
+}
+
+fn remove(text: &str, import: &Import) -> String {
     let mut splices = Splices::default();
-    if let Some(((holder, item), _)) =
-        items.zip(Import::all_in(&header)).find(|(_, found)| found == import)
-    {
+    if let Some((holder, item)) = locate(&Outline::header(text), import) {
         splices
             .remove(text, if holder.leaves().len() == 1 { holder.range() } else { item.range() });
     }
     splices.apply(text).0
 }
 
-fn add(text: &str, import: &Import, resolver: &Resolver) -> String {
+fn add(text: &str, import: &Import, comments: &(Vec<String>, &str), resolver: &Resolver) -> String {
     let header = Outline::header(text);
-    let spec = import.spec();
-    // cgo reads the comment before `import "C"`, so that one is left alone.
+    let (doc, spec) = (&comments.0, import.spec() + comments.1);
+    // cgo reads the comment before `import "C"`, so that one stands alone.
     let holders =
         || header.imports.iter().filter(|holder| holder.names.iter().any(|path| path != "C"));
     let mut splices = Splices::default();
-    match holders().find(|holder| holder.members.is_some()).or(holders().next()) {
+    match holders()
+        .find(|holder| holder.members.is_some())
+        .or(holders().next())
+        .filter(|_| import.path != "C")
+    {
         None => {
             let at = header.imports.last().map_or(header.package_end, |last| last.end);
-            splices.replace(at..at, format!("\n\nimport {spec}"));
+            splices.replace(at..at, format!("\n\n{}import {spec}", render(doc, "")));
         }
         Some(single) if single.members.is_none() => {
             splices.replace(single.body..single.body, "(\n\t");
             splices.replace(single.end..single.end, "\n)");
-            return add(&splices.apply(text).0, import, resolver);
+            return add(&splices.apply(text).0, import, comments, resolver);
         }
         Some(group) => {
             let (neighbour, after, gap) = neighbour(text, group.leaves(), &import.path, resolver);
-            let gap = format!("{gap}{}", indentation(text, neighbour.start));
+            let indent = indentation(text, neighbour.start);
+            let (gap, spec) = (format!("{gap}{indent}"), render(doc, indent) + &spec);
             if after {
                 splices.replace(neighbour.end..neighbour.end, gap + &spec);
             } else {

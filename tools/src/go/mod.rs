@@ -14,6 +14,7 @@ mod outline;
 mod placing;
 mod resolver;
 mod scopes;
+mod slips;
 mod splice;
 
 pub use self::editor::{EditError, Edited, Editor, Gofmt};

@@ -83,12 +83,7 @@ struct Plan<'a> {
     displaced: BTreeMap<usize, Vec<String>>,
 }
 
-/// Returns the changes to `file`, and the names that are new to it.
-pub fn place(
-    file: &Outline,
-    sent: &Outline,
-    delete: &[String],
-) -> Result<(Splices, Vec<String>), EditError> {
+pub fn place(file: &Outline, sent: &Outline, delete: &[String]) -> Result<Splices, EditError> {
     let old: Vec<Unit> =
         file.units().map(|(holder, item)| Unit { source: file.source, holder, item }).collect();
     let mut by_name: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -131,10 +126,7 @@ pub fn place(
         plan.splices
             .replace_code(file.source.len()..file.source.len(), format!("{line_end}{appended}"));
     }
-    let added =
-        new.iter().flat_map(|unit| unit.names()).filter(|name| !plan.by_name.contains_key(name));
-    let added = added.filter(|name| *name != "init").map(String::from).collect();
-    Ok((plan.splices, added))
+    Ok(plan.splices)
 }
 
 impl<'a> Plan<'a> {
@@ -152,11 +144,12 @@ impl<'a> Plan<'a> {
             let items =
                 if replaces_sequence { std::slice::from_ref(holder) } else { holder.units() };
             for unit in items.iter().rev().map(|item| Unit { source: sent.source, holder, item }) {
-                // A file with two `init` functions can be sent two.
-                if unit
-                    .names()
-                    .all(|name| seen.get(name).is_none_or(|count| *count < self.copies(name).len()))
-                {
+                // A file with two `init` functions can be sent two, and one with none any number.
+                let has_room = |name| match self.copies(name).len() {
+                    0 if name == "init" => true,
+                    copies => seen.get(name).is_none_or(|count| *count < copies),
+                };
+                if unit.names().all(has_room) {
                     unit.names().for_each(|name| *seen.entry(name).or_default() += 1);
                     units.push(unit);
                 }

@@ -188,7 +188,14 @@ impl<'a> Resolver<'a> {
         let is_declared = neighbours
             .iter()
             .any(|(_, source)| Outline::of(source).names().any(|name| name == qualifier));
-        (!is_declared).then_some(found)
+        // A neighbour may spell out the name that the package has anyway.
+        let plain = Import { alias: None, ..found.clone() };
+        let own_name = self.name_of(&plain);
+        (!is_declared).then_some(if own_name.is_certain && own_name.text == qualifier {
+            plain
+        } else {
+            found
+        })
     }
 
     fn provides(&self, import_path: &str, selected: &BTreeSet<&str>) -> bool {
@@ -232,11 +239,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// A note for each neighbour that declares one of `names` too.
-    pub(super) fn declared_elsewhere(&self, package: &str, names: &[String]) -> Vec<String> {
+    pub(super) fn declared_elsewhere(&self, package: &str, names: &[&str]) -> Vec<String> {
         if names.is_empty() {
             return Vec::new();
         }
-        let wanted: HashSet<&str> = names.iter().map(String::as_str).collect();
+        let wanted: HashSet<&str> = names.iter().copied().collect();
         let clashes = self.neighbours(package).filter_map(|(path, source)| {
             let outline = Outline::of(source);
             let shared: Vec<&str> = outline.names().filter(|name| wanted.contains(name)).collect();
