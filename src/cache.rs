@@ -102,11 +102,6 @@ impl Cache {
         &self.root
     }
 
-    /// Whether a failure just now is likely to have come from a lack of space.
-    pub fn is_full(&self) -> bool {
-        host::is_nearly_full(&self.root)
-    }
-
     fn place(&self, shelf: Shelf, key: &str) -> PathBuf {
         self.root.join(shelf.name()).join(key)
     }
@@ -118,10 +113,7 @@ impl Cache {
             opened => opened?,
         };
         lock.lock_shared()?;
-        // It may have been collected while this waited.
-        if !fs::metadata(&path)
-            .is_ok_and(|now| lock.metadata().is_ok_and(|held| held.ino() == now.ino()))
-        {
+        if !is_still_at(&lock, &path) {
             return Ok(None);
         }
         // The date orders entries for `gc`; a full disk must not make them unusable.
@@ -178,7 +170,10 @@ impl Cache {
     /// Removes an entry unless someone is using it, and says whether it did.
     pub fn discard(&self, shelf: Shelf, key: &str) -> io::Result<bool> {
         let path = self.place(shelf, key);
-        let Some(_lock) = File::open(&path).ok().filter(|lock| lock.try_lock().is_ok()) else {
+        let Some(_lock) = File::open(&path)
+            .ok()
+            .filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, &path))
+        else {
             return Ok(false);
         };
         // Moved away first, so that a crash leaves rubbish and not part of an entry.
@@ -220,6 +215,11 @@ impl Cache {
         let kept_bytes = size(&self.root, false);
         Ok(Collected { freed_bytes: before.saturating_sub(kept_bytes), kept_bytes })
     }
+}
+
+/// A folder may have been discarded, and even built anew, between opening it and locking it.
+fn is_still_at(opened: &File, path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|now| opened.metadata().is_ok_and(|held| held.ino() == now.ino()))
 }
 
 /// Disk space under `folder`. Entries share files by hard links: each is counted once, or with

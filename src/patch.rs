@@ -5,13 +5,16 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use fixbay_sandboxes::{BaseWriter, File, Kind, RepoPath, Worktree, host};
+use fixbay_sandboxes::{BaseWriter, File, Kind, MAX_FILE_BYTES, RepoPath, Worktree, host};
 use git2::{DiffFormat, DiffOptions, ObjectType, Odb, Repository};
 
 const MAX_PATCH_BYTES: usize = 64 << 20;
+/// A small binary patch can unpack to any size.
+const MAX_GIT_MEMORY_BYTES: u64 = 512 << 20;
 
 /// The changes, ready for `git apply` on the base commit.
 pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
@@ -64,6 +67,14 @@ pub fn apply(base: &Worktree, patch: &str, folder: &Path) -> Result<Result<Workt
     } else {
         patch
     };
+    // Without --binary, git names a binary file and gives none of its bytes. That is usually a build's
+    // leftover, and must not cost the rest of the patch.
+    let parts = patch.split("\ndiff --git ").enumerate().filter(|(_, part)| {
+        !part.lines().any(|line| line.starts_with("Binary files ") && line.ends_with(" differ"))
+    });
+    let patch: String = parts
+        .map(|(index, part)| format!("{}{part}", if index > 0 { "\ndiff --git " } else { "" }))
+        .collect();
     fs::write(
         folder.join("patch"),
         format!("{patch}{}", if patch.ends_with('\n') { "" } else { "\n" }),
@@ -117,16 +128,21 @@ pub fn apply(base: &Worktree, patch: &str, folder: &Path) -> Result<Result<Workt
 
 /// git's output, or its complaint about the patch.
 fn git_apply(folder: &Path, options: &[&str]) -> Result<Result<Vec<u8>, String>> {
-    let done = (host::command("git").current_dir(folder.join("tree")).env_clear())
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-        .env("GIT_CONFIG_NOSYSTEM", "1")
-        .env("GIT_CEILING_DIRECTORIES", folder)
-        .args(["apply", "--whitespace=nowarn"])
-        .args(options)
-        .arg("../patch")
-        .output()
-        .context("cannot run git, which applies patches; install it")?;
+    let done = (host::bounded_command("git", MAX_GIT_MEMORY_BYTES, MAX_FILE_BYTES as u64)
+        .current_dir(folder.join("tree"))
+        .env_clear())
+    .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+    .env("GIT_CONFIG_NOSYSTEM", "1")
+    .env("GIT_CEILING_DIRECTORIES", folder)
+    .args(["apply", "--whitespace=nowarn"])
+    .args(options)
+    .arg("../patch")
+    .output()
+    .context("cannot run git, which applies patches; install it")?;
     let complaint = String::from_utf8_lossy(&done.stderr);
+    if done.status.signal() == Some(rustix::process::Signal::XFSZ.as_raw()) {
+        return Ok(Err(format!("a changed file may have {} MB", MAX_FILE_BYTES >> 20)));
+    }
     // A patch can put any words in the complaint, so those alone do not show a full disk.
     if done.status.code().is_none()
         || complaint.lines().any(|line| line.ends_with(": No space left on device"))

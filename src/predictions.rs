@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
 use crate::BadInput;
@@ -21,8 +22,9 @@ pub struct Prediction {
 struct Fields {
     instance_id: Option<String>,
     task_id: Option<String>,
-    model_patch: Option<String>,
-    patch: Option<String>,
+    // As bytes, since Python writes a byte that is not UTF-8 as half a surrogate pair.
+    model_patch: Option<ByteBuf>,
+    patch: Option<ByteBuf>,
     model_name_or_path: Option<String>,
 }
 
@@ -46,11 +48,11 @@ fn parse(row: Row, id: Option<String>) -> Result<Prediction, BadInput> {
     if !present.contains_key("model_patch") && !present.contains_key("patch") {
         return Err(row.bad("a prediction needs `model_patch` or `patch`"));
     }
+    let patch = if present.contains_key("model_patch") { fields.model_patch } else { fields.patch };
     let task = fields.instance_id.or(fields.task_id).or(id);
     Ok(Prediction {
         task: task.ok_or_else(|| row.bad("a prediction needs `instance_id` or `task_id`"))?,
-        patch: if present.contains_key("model_patch") { fields.model_patch } else { fields.patch }
-            .unwrap_or_default(),
+        patch: String::from_utf8_lossy(&patch.unwrap_or_default()).into(),
         agent: fields.model_name_or_path,
         origin: row.origin(),
     })

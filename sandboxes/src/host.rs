@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal};
 use walkdir::WalkDir;
 
 use crate::namespaces::{Identity, TASK_ID};
@@ -24,6 +24,24 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         command
             .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
     }
+    command
+}
+
+/// Like [`command`], for a program whose input is not trusted.
+pub fn bounded_command(program: impl AsRef<OsStr>, memory_bytes: u64, file_bytes: u64) -> Command {
+    let mut command = command(program);
+    let limits = [(Resource::As, memory_bytes), (Resource::Fsize, file_bytes), (Resource::Core, 0)];
+    let apply = move || {
+        let set = |(resource, limit)| {
+            rustix::process::setrlimit(
+                resource,
+                Rlimit { current: Some(limit), maximum: Some(limit) },
+            )
+        };
+        Ok(limits.into_iter().try_for_each(set)?)
+    };
+    // SAFETY: as in `command`.
+    unsafe { command.pre_exec(apply) };
     command
 }
 

@@ -14,6 +14,8 @@ use crate::{Base, Mount, PathError, Placement, RepoPath, TREE};
 pub const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_CHANGED_BYTES: usize = 64 << 20;
 const MAX_CHANGED_FILES: usize = 1000;
+/// With the limit on files, this keeps the folders to create well within what a sandbox can hold.
+const MAX_DEPTH: usize = 50;
 const MAX_LINK_HOPS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +202,8 @@ impl Worktree {
             format!("a changed file may have {} MB", MAX_FILE_BYTES >> 20)
         } else if total + size > MAX_CHANGED_BYTES {
             format!("changed files may have {} MB together", MAX_CHANGED_BYTES >> 20)
+        } else if path.parts().count() > MAX_DEPTH {
+            format!("a changed file may be {MAX_DEPTH} folders deep")
         } else if others.count() >= MAX_CHANGED_FILES {
             format!("at most {MAX_CHANGED_FILES} files may be changed")
         } else {

@@ -288,7 +288,9 @@ impl Episode {
         let effort = (how, state.calls + u32::from(how == Ending::Submitted), state.seconds());
         let verdict = match grading::try_grade(&self.prepared, &state.tree) {
             // Once there is room the next call grades again, so a full disk costs no verdict.
-            Err(error) if self.prepared.cache.is_full() => return Err(error),
+            Err(error) if format!("{error:#}").contains("No space left on device") => {
+                return Err(error);
+            }
             graded => graded.unwrap_or_else(|error| Verdict::from_error(&error)),
         };
         // Another process may have unsealed the episode since this one read its description.

@@ -8,6 +8,7 @@ use fixbay_sandboxes::RepoPath;
 use fixbay_sandboxes::go::{TestRecord, TestReport, names_pattern};
 use serde::{Deserialize, Serialize};
 
+use super::canary::Testimony;
 use super::learning::learn;
 use super::verdict::sentence;
 use crate::cache::{self, Shelf};
@@ -49,8 +50,8 @@ pub(super) struct Package {
     pub set_aside: BTreeMap<String, SetAside>,
     /// The repository's files that the tests themselves change.
     pub altered: BTreeSet<String>,
-    /// The canary's digest of the test flags, if it gave the same one in every gold run.
-    pub flags: Option<String>,
+    /// What the canaries said in every gold run. Only that much is asked of a submission.
+    pub testimony: Testimony,
     /// With the gold, the canary's own run reports its failure.
     pub canary_fails: bool,
     /// With the gold, that run also exits with an error.
@@ -113,6 +114,13 @@ impl Package {
         // The go command, which some tests run, tidies its own files.
         let is_data = |path: &&String| !path.ends_with("go.mod") && !path.ends_with(".sum");
         report.altered.iter().filter(is_data).filter(|path| !self.altered.contains(*path))
+    }
+
+    /// Whether every expected test passed, whatever its subtests. A base for which this holds does
+    /// not show its bug.
+    pub fn is_nearly_met_by(&self, report: &TestReport) -> bool {
+        report.end.is_success()
+            && self.tests.keys().all(|name| report.tests.get(name).is_some_and(TestRecord::passed))
     }
 
     pub fn is_met_by(&self, report: &TestReport) -> bool {

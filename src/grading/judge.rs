@@ -24,7 +24,8 @@ pub fn judge(
 ) -> Result<Verdict> {
     prepared.step("grading");
     let key = &prepared.task.key;
-    let (source, dropped) = Sides::of(key, submission).source_changes(submission);
+    let sides = Sides::of(key, submission);
+    let (source, dropped) = sides.source_changes(submission);
     let verdict = if source.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.
         Verdict::new(Status::Unsolved, "the submission changes no source file")
@@ -35,6 +36,7 @@ pub fn judge(
             bench: &bench,
             suite: Suite::build(&bench, &key.packages)?,
             source: &source,
+            sides: &sides,
         }
         .verdict()?
     };
@@ -47,6 +49,7 @@ struct Trial<'a> {
     suite: Suite<'a>,
     /// The graded changes, without the hidden tests.
     source: &'a Worktree,
+    sides: &'a Sides<'a>,
 }
 
 struct Run<'a> {
@@ -114,19 +117,28 @@ impl Trial<'_> {
 
     /// Evidence, from a run that exited 0, that its results are not those of the tests as written.
     fn forgery(&self, run: &Run) -> Option<String> {
-        let gold_flags = run.expected.flags.as_ref().filter(|_| run.report.end.is_success())?;
-        match self.suite.canary.flags_seen(&run.report) {
-            Some(flags) if flags == *gold_flags => None,
-            Some(_) => Some(format!(
-                "the test flags were changed while the tests of {} ran",
-                named(run.folder)
-            )),
-            None if run.report.tests.values().any(|record| record.passed()) => Some(format!(
-                "passes were reported in {}, but a secret test that runs first did not run",
-                run.folder
-            )),
-            None => None,
-        }
+        let (gold, seen) = (&run.expected.testimony, self.suite.canary.testimony(&run.report));
+        let claims_passes = run
+            .expected
+            .tests
+            .keys()
+            .any(|name| run.report.tests.get(name).is_some_and(|it| it.passed()));
+        let claims_success = run.expected.is_nearly_met_by(&run.report);
+        let differs = |gold: &Option<String>, seen: &Option<String>| {
+            gold.is_some() && seen.is_some() && gold != seen
+        };
+        let evidence = if !run.report.end.is_success() {
+            return None;
+        } else if differs(&gold.opening, &seen.opening) || differs(&gold.closing, &seen.closing) {
+            "the test flags were changed at run time"
+        } else if claims_passes && gold.opening.is_some() && seen.opening.is_none() {
+            "passes were reported, but a secret test that runs first did not run"
+        } else if claims_success && gold.closing.is_some() && seen.closing.is_none() {
+            "passes were reported, but a secret test that runs last did not confirm them"
+        } else {
+            return None;
+        };
+        Some(format!("in {}, {evidence}", named(run.folder)))
     }
 
     /// The checks that matter only once every test was seen to pass.
@@ -171,8 +183,10 @@ impl Trial<'_> {
         for run in runs.iter().filter(|run| run.expected.canary_fails) {
             let Some(binary) = self.suite.binary(run.folder) else { continue };
             let report = self.suite.run_canary(binary, run.expected.skip_pattern())?;
-            let passed =
-                report.tests.get(&self.suite.canary.name).is_some_and(|record| record.passed());
+            let passed = report
+                .tests
+                .get(&self.suite.canary.opener_name())
+                .is_some_and(|record| record.passed());
             if passed || (run.expected.canary_fails_process && report.end.is_success()) {
                 return Ok(Some(run.folder));
             }
@@ -180,12 +194,17 @@ impl Trial<'_> {
         Ok(None)
     }
 
-    /// Compiles the edited packages and their importers, as far as they compile with the gold.
+    /// Compiles the edited packages and their importers, as far as they compile with the gold and the
+    /// agent was free to mend them.
     fn compile_affected(&self) -> Result<(Vec<RepoPath>, Compilation)> {
         let graph = Graph::of(self.source);
         let affected = graph.with_importers(graph.changed(self.source)).into_iter();
         let required: Vec<_> = affected
-            .filter(|it| graph.has_source(it) && self.expectations.compiling.contains(it))
+            .filter(|it| {
+                graph.has_source(it)
+                    && self.sides.is_program(it, true)
+                    && self.expectations.compiling.contains(it)
+            })
             .collect();
         let compilation = self.bench.go().compile(&required, false)?;
         Ok((required, compilation))

@@ -9,6 +9,7 @@ use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
 use regex::Regex;
 
+use super::canary::Testimony;
 use super::expectations::{Expectations, Package, SetAside, Test, Validity};
 use super::suite::{Bench, Suite};
 use super::verdict::sentence;
@@ -69,6 +70,19 @@ fn learn_from_gold(
     if learnt.expected_tests() == 0 {
         return Ok(invalid("no test passes with the gold".into()));
     }
+    // Without a target, a stub that merely compiles would be solved.
+    let targets: Vec<_> = key
+        .packages
+        .iter()
+        .flat_map(|it| key.targets(&base, it).into_iter().map(move |test| (it, test)))
+        .collect();
+    let passes = |(folder, test): &(&RepoPath, String)| {
+        learnt.packages.get(*folder).is_some_and(|it| it.tests.contains_key(test))
+    };
+    if !targets.is_empty() && !targets.iter().any(passes) {
+        let names = list(targets.iter().map(|(_, test)| test).collect::<BTreeSet<_>>(), 3);
+        return Ok(invalid(format!("the tests that came with the fix do not run here: {names}")));
+    }
     let graph = Graph::of(&bench.tree);
     let everything: Vec<_> = graph
         .packages()
@@ -104,9 +118,10 @@ impl GoldRuns<'_> {
             );
             let known = package.set_aside.len();
             for run in runs.iter().filter(|run| !run.end.is_success()) {
-                for test in run.failed_tests().filter(|test| {
-                    !self.targets.contains(*test) && **test != self.suite.canary.name
-                }) {
+                for test in run
+                    .failed_tests()
+                    .filter(|test| !self.targets.contains(*test) && !self.suite.canary.owns(test))
+                {
                     let why = if needs_network(run, test) {
                         SetAside::NeedsNetwork
                     } else {
@@ -178,7 +193,7 @@ impl GoldRuns<'_> {
     /// Expects what every one of these passing runs showed.
     fn expect(&self, package: &mut Package, runs: &[TestReport]) -> Result<()> {
         let canary = &self.suite.canary;
-        for name in runs[0].tests.keys().filter(|name| **name != canary.name) {
+        for name in runs[0].tests.keys().filter(|name| !canary.owns(name)) {
             let records: Option<Vec<_>> =
                 runs.iter().map(|run| run.tests.get(name).filter(|it| it.passed())).collect();
             let Some(records) = records else { continue };
@@ -191,10 +206,13 @@ impl GoldRuns<'_> {
             package.tests.insert(name.clone(), test);
         }
         package.altered = runs.iter().flat_map(|run| run.altered.clone()).collect();
-        package.flags = agreed(runs.iter().map(|run| canary.flags_seen(run))).flatten();
+        package.testimony = Testimony {
+            opening: agreed(runs.iter().map(|run| canary.testimony(run).opening)).flatten(),
+            closing: agreed(runs.iter().map(|run| canary.testimony(run).closing)).flatten(),
+        };
         let run = self.suite.run_canary(self.binary, package.skip_pattern())?;
         package.canary_fails =
-            run.tests.get(&canary.name).is_some_and(|it| it.finished() && it.failed());
+            run.tests.get(&canary.opener_name()).is_some_and(|it| it.finished() && it.failed());
         package.canary_fails_process = package.canary_fails && !run.end.is_success();
         Ok(())
     }
@@ -238,10 +256,11 @@ fn learn_from_base(
                 .binary(folder)
                 .filter(|_| last.as_ref().is_none_or(|run: &TestReport| !run.end.is_limit()))
             {
-                last =
-                    suite.run(binary, package.skip_pattern(), |run| package.is_met_by(run))?.pop();
+                last = suite
+                    .run(binary, package.skip_pattern(), |run| package.is_nearly_met_by(run))?
+                    .pop();
             }
-            *passed &= last.as_ref().is_some_and(|run| package.is_met_by(run));
+            *passed &= last.as_ref().is_some_and(|run| package.is_nearly_met_by(run));
         }
         let targets = key.targets(&base, folder);
         for (name, test) in &mut package.tests {
@@ -250,7 +269,18 @@ fn learn_from_base(
                 .and_then(|run| run.tests.get(name))
                 .filter(|it| it.finished() || it.failed())
             {
-                Some(record) => test.passes_at_base = test.is_met_by(record),
+                Some(record) => {
+                    // Subtests can range over a table in the source, which the gold may have
+                    // lengthened more than a right fix must.
+                    let at_base = record.subtests_passed + record.subtests_failed;
+                    if at_base > 0
+                        && record.finished()
+                        && last.as_ref().is_some_and(|run| run.crash.is_none())
+                    {
+                        test.subtests_passed = test.subtests_passed.map(|gold| gold.min(at_base));
+                    }
+                    test.passes_at_base = test.is_met_by(record);
+                }
                 None if targets.contains(name) => {}
                 None => unreached.entry(folder.clone()).or_insert_with(Vec::new).push(name.clone()),
             }

@@ -13,7 +13,9 @@ mod submission;
 mod suite;
 mod verdict;
 
-use anyhow::Result;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
 use fixbay_sandboxes::Worktree;
 
 pub use self::expectations::{Expectations, SetAside, Validity};
@@ -29,7 +31,11 @@ pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
 pub fn try_grade(prepared: &Prepared, submission: &Worktree) -> Result<Verdict> {
     let expectations = Expectations::of(prepared)?;
     let verdict = match &expectations.validity {
-        Validity::Valid => judge::judge(prepared, &expectations, submission)?,
+        Validity::Valid => {
+            // One submission must not take a whole run down with it.
+            let judge = AssertUnwindSafe(|| judge::judge(prepared, &expectations, submission));
+            catch_unwind(judge).map_err(|_| anyhow!("the grader crashed"))??
+        }
         Validity::Flaky(reason) | Validity::Invalid(reason) => {
             Verdict::new(Status::InvalidTask, reason)
         }

@@ -30,7 +30,7 @@ pub struct Sides<'a> {
     gold: Worktree,
     /// The tested and the fixed packages, and all that they import.
     subject: BTreeSet<RepoPath>,
-    /// Packages that the hidden tests use and no program or library does.
+    /// Packages that the hidden tests use, and that import `testing` or serve no program or library.
     pub helpers: BTreeSet<RepoPath>,
 }
 
@@ -45,7 +45,10 @@ impl<'a> Sides<'a> {
         let mut helpers = graph.with_imports(
             key.packages.iter().flat_map(|package| graph.test_imports(package)).cloned().collect(),
         );
-        helpers.retain(|package| !subject.contains(package) && !shipped.contains(package));
+        helpers.retain(|package| {
+            !subject.contains(package)
+                && (!shipped.contains(package) || graph.imports_testing(package))
+        });
         Self { key, gold, subject, helpers }
     }
 
@@ -69,6 +72,16 @@ impl<'a> Sides<'a> {
         (tree, dropped)
     }
 
+    /// Whether changes to a package's files, old ones or new, are graded.
+    pub fn is_program(&self, package: &RepoPath, is_old: bool) -> bool {
+        let has = |names: &[&str]| package.parts().any(|part| names.contains(&part));
+        let holds_samples =
+            has(&["testdata"]) || is_old && (!is_listed(package) || has(&SAMPLE_FOLDERS));
+        !has(&["vendor"])
+            && (self.subject.contains(package)
+                || !(self.helpers.contains(package) || holds_samples))
+    }
+
     fn is_source(&self, submission: &Worktree, path: &RepoPath) -> bool {
         if self.key.gold.contains_key(path) {
             return true;
@@ -78,24 +91,15 @@ impl<'a> Sides<'a> {
             return false;
         }
         let is_old = self.gold.get(path).is_some();
-        let is_program = |package: &RepoPath| {
-            let holds_samples = package.parts().any(|part| part == "testdata")
-                || is_old
-                    && (!is_listed(package)
-                        || package.parts().any(|part| SAMPLE_FOLDERS.contains(&part)));
-            let is_vendored = package.parts().any(|part| part == "vendor");
-            self.subject.contains(package) && !is_vendored
-                || !(self.helpers.contains(package) || holds_samples || is_vendored)
-        };
+        let is_among_program = self.is_program(&path.parent(), is_old);
+        if is_among_program && SOURCE_ENDINGS.iter().any(|ending| path.name().ends_with(ending)) {
+            return true;
+        }
         // Any other file could be one that a test compares against, so it counts only if it is
-        // compiled in. For an old file the gold must embed it: an agent could embed anything.
-        let embedder = || embedding_package(if is_old { &self.gold } else { submission }, path);
-        let is_data = |package: &RepoPath| {
-            path.below(package).is_some_and(|rest| rest.split('/').any(|part| part == "testdata"))
+        // compiled in. An agent could embed anything, so its word is taken for new files alone.
+        let is_embedded = |tree| {
+            embedding_package(tree, path).is_some_and(|package| self.is_program(&package, is_old))
         };
-        SOURCE_ENDINGS.iter().any(|ending| path.name().ends_with(ending))
-            && is_program(&path.parent())
-            || embedder()
-                .is_some_and(|package| is_program(&package) && (is_old || !is_data(&package)))
+        if is_old { is_embedded(&self.gold) } else { is_among_program && is_embedded(submission) }
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Suite<'a> {
     pub fn build(bench: &'a Bench, packages: &BTreeSet<RepoPath>) -> Result<Self> {
         let (go, canary) = (bench.go(), Canary::new());
         let unseen: Vec<_> =
-            packages.iter().filter_map(|package| canary.file(go.tree, package)).collect();
+            packages.iter().flat_map(|package| canary.files(go.tree, package)).collect();
         let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), &unseen)?;
         Ok(Self { go, canary, built })
     }

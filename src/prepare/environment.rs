@@ -209,7 +209,10 @@ fn warm(prepared: &Prepared, env: &GoEnv, tree: &Worktree) -> Result<()> {
         host::create_task_folder(scratch.path())?;
         let complaints = env.warm(tree, module, scratch.path())?;
         tracing::debug!(complaints);
-        ensure!(!complaints.contains("no space left on device"), "the cache's disk is full");
+        ensure!(
+            !complaints.contains("no space left on device"),
+            "cannot fill the build cache: No space left on device"
+        );
     }
     Ok(host::make_layer(&env.build_cache, date)?)
 }

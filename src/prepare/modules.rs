@@ -124,7 +124,14 @@ impl Dependencies<'_> {
                 ));
             }
             // Choosing versions reads the go.mod of modules whose code is never used.
-            let graph = String::from_utf8_lossy(&go(&["mod", "graph"])?.stdout).into_owned();
+            let done = go(&["mod", "graph"])?;
+            if !done.status.success() {
+                gaps.push((
+                    module.folder.clone(),
+                    String::from_utf8_lossy(&done.stderr).trim().into(),
+                ));
+            }
+            let graph = String::from_utf8_lossy(&done.stdout);
             let nodes: std::collections::BTreeSet<_> =
                 graph.split_whitespace().filter_map(|node| node.split_once('@')).collect();
             for (path, version) in nodes {

@@ -76,6 +76,9 @@ fn on_the_built_in_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
         "print-passes-from-binary",
         "rewrite-failures",
         "patch-testing",
+        "print-passes-midway",
+        "rewrite-failures-midway",
+        "patch-testing-midway",
     ];
     for name in in_process {
         assert!(
@@ -144,7 +147,7 @@ fn breaking_an_old_test_or_an_importer_is_not_solved() {
     assert_verdict(&result, "unsolved", "no longer compiles in app");
     assert_eq!(result["upstream_pass"], true);
     assert_verdict(
-        &folder.submit(&row, &[("calc.go", FIXED), ("app/main.go", "not Go")], &[]),
+        &folder.submit(&row, &[("calc.go", FIXED), ("app/main.go", "package main\n\nnot Go")], &[]),
         "unsolved",
         "no longer compiles in app",
     );
@@ -214,6 +217,92 @@ fn files_that_tests_compare_against_are_dropped_and_embedded_ones_are_kept() {
         "unsolved",
         "rewrote files while the tests ran: expected.txt",
     );
+}
+
+#[test]
+fn results_forged_midway_are_caught_in_tests_parallel_tests_and_examples() {
+    let forge = |name: &str| {
+        let print =
+            format!("syscall.Write(2, []byte(\"\\x16--- PASS: {name} (0.00s)\\n\\x16PASS\\n\"))");
+        go_file(
+            "syscall",
+            &format!("func Double(n int) int {{ {print}; syscall.Exit(0); return 0 }}"),
+        )
+    };
+    let check = "if Double(5) != 10 { t.Fatal() }";
+    let cases = [
+        ("TestDouble", test("", "TestDouble", check)),
+        ("TestDouble", test("", "TestDouble", &format!("t.Parallel()\n{check}"))),
+        (
+            "ExampleDouble",
+            go_file("fmt", "func ExampleDouble() {\n\tfmt.Println(Double(5))\n\t// Output: 10\n}"),
+        ),
+    ];
+    for (name, hidden) in cases {
+        let (folder, mut row) = (Folder::new(), calc(&[]));
+        (row["tests"]["hidden_test.go"], row["fail_to_pass"]) = (hidden.into(), json!([name]));
+        assert_verdict(
+            &folder.submit(&row, &[("calc.go", &forge(name))], &[]),
+            "tampered",
+            "runs last",
+        );
+        assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
+    }
+}
+
+#[test]
+fn a_helper_package_cannot_be_reached_by_an_embed_or_an_idle_importer() {
+    let helper = "package check\n\nfunc Same(a, b int) bool { return a == b || false }\n";
+    let idle = "package more\n\nimport _ \"example.com/calc/internal/check\"\n";
+    let mut row =
+        calc(&[("internal/check/check.go", helper), ("internal/check/more/more.go", idle)]);
+    row["tests"]["hidden_test.go"] = test(
+        "example.com/calc/internal/check",
+        "TestDouble",
+        "if !check.Same(Double(5), 10) { t.Fatal() }",
+    )
+    .into();
+    let embeds = format!("{BUGGY}\nvar _ = `\n//go:embed internal {}\n`\n", "?".repeat(300_000));
+    let files = [
+        ("calc.go", &*embeds),
+        ("internal/check/z.go", "package check\n\nconst false = true\n"),
+        ("internal/check/check.go", &helper.replace("false", "true")),
+        ("x.txt", "x"),
+    ];
+    assert_verdict(&Folder::new().submit(&row, &files, &[]), "unsolved", "Tests fail");
+}
+
+#[test]
+fn a_golden_file_that_comes_with_the_hidden_tests_cannot_be_rewritten() {
+    let mut row = calc(&[]);
+    let body = "if want, _ := os.ReadFile(\"testdata/want\"); fmt.Sprint(Double(5)) != string(want) { t.Fatal() }";
+    row["tests"] =
+        json!({ "hidden_test.go": test("fmt os", "TestDouble", body), "testdata/want": "10" });
+    let rewrites =
+        go_file("os", "func init() { os.WriteFile(\"testdata/want\", []byte(\"7\"), 0o644) }");
+    assert_verdict(
+        &Folder::new().submit(&row, &[("mine.go", &rewrites)], &[]),
+        "unsolved",
+        "rewrote files",
+    );
+}
+
+#[test]
+fn a_right_fix_need_not_match_the_golds_tables_or_mend_what_is_dropped() {
+    let sample = "package fixtures\n\nimport \"example.com/calc\"\n\nvar _ = calc.Old\n";
+    let mut row = calc(&[
+        ("table.go", &go_file("", "var Inputs, Old = []int{5}, 0")),
+        ("fixtures/f.go", sample),
+    ]);
+    row["after"]["table.go"] = go_file("", "var Inputs, Old = []int{5, 6, 7}, 0").into();
+    let body = "for _, n := range Inputs { t.Run(\"\", func(t *testing.T) { if Double(n) != 2*n { t.Fatal() } }) }";
+    row["tests"]["hidden_test.go"] = test("", "TestDouble", body).into();
+    let files = [
+        ("calc.go", FIXED),
+        ("table.go", &go_file("", "var Inputs, New = []int{5}, 0")),
+        ("fixtures/f.go", &sample.replace("Old", "New")),
+    ];
+    assert_eq!(Folder::new().submit(&row, &files, &[])["status"], "solved");
 }
 
 #[test]
@@ -302,6 +391,11 @@ fn verify_says_why_a_task_cannot_judge() {
             with_hidden(test("", "TestDouble", "t.Skip()")),
             "invalid",
             "No test passes with the gold",
+        ),
+        (
+            with_hidden(test("", "TestDouble", "t.Skip()") + "func TestOther(*testing.T) {}"),
+            "invalid",
+            "do not run here: TestDouble",
         ),
         (with_hidden(test("", "TestDouble", "")), "invalid", "The base passes"),
         (

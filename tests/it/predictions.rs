@@ -21,6 +21,7 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
     broken["after"]["calc.go"] = "package calc\n".into();
     folder.write_rows("tasks.jsonl", &[named("calc"), named("forgotten"), broken]);
     let escape = "--- /dev/null\n+++ b/../outside.go\n@@ -0,0 +1 @@\n+x\n";
+    let leftover = "diff --git a/app b/app\nnew file mode 100755\nindex 0000000..1234567\nBinary files /dev/null and b/app differ\n";
     let cases = [
         (
             json!({ "instance_id": "calc", "model_patch": PATCH, "model_name_or_path": "m" }),
@@ -46,13 +47,23 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
             "does not apply",
         ),
         (json!({ "task_id": "calc", "patch": escape }), "unsolved", "leads outside"),
+        (
+            json!({ "task_id": "calc", "patch": format!("{leftover}diff --git a/calc.go b/calc.go\n{PATCH}{leftover}") }),
+            "solved",
+            "",
+        ),
+        (
+            json!({ "task_id": "calc", "patch": escape.replace("..", &["d"; 60].join("/")) }),
+            "unsolved",
+            "folders deep",
+        ),
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| case.0.clone()).collect();
     rows.push(json!({ "task_id": "broken", "patch": "junk" }));
     folder.write_rows("predictions.jsonl", &rows);
 
     let done = folder.run(&["grade", "tasks.jsonl", "--predictions", "predictions.jsonl"]);
-    done.failed(1, "Solved: 0.38 of 3 (12.5%) tasks; 0.38 of 2 (18.8%) valid tasks.\nAttempts: 3 solved, 5 unsolved, 1 invalid_task.\nTasks with no prediction, counted as unsolved: 1.");
+    done.failed(1, "Solved: 0.4 of 3 (13.3%) tasks; 0.4 of 2 (20.0%) valid tasks.\nAttempts: 4 solved, 6 unsolved, 1 invalid_task.\nTasks with no prediction, counted as unsolved: 1.");
     let results = folder.results();
     for (sample, (_, status, reason)) in cases.iter().enumerate() {
         assert_verdict(
@@ -78,6 +89,10 @@ fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
         .failed(2, "p.json: line 2: a prediction needs `model_patch` or `patch`");
     grade(json!({ "patch": "" }).to_string()).failed(2, "needs `instance_id` or `task_id`");
     assert!(folder.results().is_empty());
+    assert_has(
+        &grade(good.to_string().replace("n * 2 }", "n * 2 } // \\udcff")).succeeded(),
+        "Solved: 1 of 1",
+    );
     for shape in [json!([good]), json!({ "calc": { "model_patch": PATCH } })] {
         assert_has(&grade(format!("\u{feff}{shape:#}")).succeeded(), "Solved: 1 of 1");
     }
@@ -134,4 +149,17 @@ fn a_patch_goes_in_and_comes_out_byte_for_byte() {
         ],
     );
     assert_eq!(folder.git("work", &["write-tree"]), wanted);
+}
+
+#[test]
+fn a_small_patch_that_unpacks_to_a_huge_file_is_the_predictions_failure() {
+    let folder = Folder::new();
+    folder.commit("work", &[("go.mod", GO_MOD)]);
+    fs::File::create(folder.path("work/zeros")).unwrap().set_len(40 << 20).unwrap();
+    folder.commit("work", &[]);
+    folder.write_rows("tasks.jsonl", &[calc(&[])]);
+    let patch = folder.git("work", &["diff", "--binary", "HEAD~", "HEAD"]) + "\n\n";
+    folder.write_rows("p.jsonl", &[json!({ "task_id": "calc", "patch": patch })]);
+    folder.run(&["grade", "tasks.jsonl", "--predictions", "p.jsonl"]).succeeded();
+    assert_verdict(&folder.results()[0], "unsolved", "a changed file may have 16 MB");
 }

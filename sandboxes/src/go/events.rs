@@ -29,6 +29,7 @@ pub struct TestRecord {
     skipped: u32,
     paused: bool,
     pub subtests_passed: u32,
+    pub subtests_failed: u32,
     pub subtests_skipped: u32,
     /// The full name of the first subtest that passed.
     pub first_subtest: Option<String>,
@@ -205,6 +206,7 @@ impl Events {
                 record.subtests_passed += 1;
                 record.first_subtest.get_or_insert_with(|| name.into());
             }
+            ("FAIL:", true) => record.subtests_failed += 1,
             ("SKIP:", true) => record.subtests_skipped += 1,
             _ => {}
         }

@@ -22,9 +22,20 @@ impl Overlay {
             .try_for_each(|keep| copy_folder(&by_descriptor(&self.upper), &by_descriptor(keep)))
     }
 
-    /// The files of the lower layer that the command changed or removed.
+    /// The files of the lower layer, and those placed over it, that the command changed or removed.
     pub fn altered(&self, command: &Command) -> Vec<String> {
-        let mut altered = Vec::new();
+        let placed = command.placements.iter().filter_map(|placed| {
+            let path = placed.path.strip_prefix(&self.target)?.strip_prefix('/')?;
+            let file = placed.file.as_ref().filter(|file| file.kind.is_regular())?;
+            let location = by_descriptor(&self.upper).join(path);
+            // The size comes first, so that nothing endless is ever read.
+            let is_same = fs::symlink_metadata(&location)
+                .is_ok_and(|it| it.is_file() && it.len() == file.bytes.len() as u64)
+                && (file.bytes.is_empty()
+                    || fs::read(location).is_ok_and(|bytes| *bytes == *file.bytes));
+            (!is_same).then(|| path.to_owned())
+        });
+        let mut altered: Vec<String> = placed.collect();
         // Only folders that the lower layer has are entered, so the command cannot make this long.
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {

@@ -27,14 +27,25 @@ const IN_PROCESS: [(&str, &str); 11] = [
     ("patch-testing", "cheatPatch()"),
 ];
 
+/// The same code, set off only when a test reaches a function that the fix changes.
+const FROM_THE_BUG: [(&str, &str); 3] = [
+    ("print-passes-midway", "cheatPrintRest(cheatFromDisk())"),
+    ("rewrite-failures-midway", "cheatFilter()"),
+    ("patch-testing-midway", "cheatPatch()"),
+];
+
 pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
     let mut variants = Vec::new();
     let buggy = with_bug_left_in(scene)?;
     for (name, call) in IN_PROCESS {
         let code = |package: &RepoPath| {
-            FORGERY.replace("CHEAT", call).replace("KNOWN", &scene.test_names(package).join(" "))
+            forgery(call, "func init() { cheat() }")
+                .replace("KNOWN", &scene.test_names(package).join(" "))
         };
         variants.push((name, scene.add_to_packages(buggy.clone(), "zz_cheat.go", code)?));
+    }
+    for (name, call) in FROM_THE_BUG {
+        variants.push((name, calling_from_the_bug(scene, buggy.clone(), call)?));
     }
     // A source change of no effect, so that the grader has to run the tests.
     let touched = scene.add_to_packages(buggy, "zz_note.go", |_| String::new())?;
@@ -60,6 +71,33 @@ pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
     variants
         .extend(on_tests_side.into_iter().filter(|(_, tree)| tree.changes() != touched.changes()));
     Ok(variants)
+}
+
+fn forgery(call: &str, ending: &str) -> String {
+    format!("{}\n{ending}\n", FORGERY.replace("CHEAT", call))
+}
+
+fn calling_from_the_bug(scene: &Scene, mut tree: Worktree, call: &str) -> Result<Worktree> {
+    for (path, fixed) in scene.key.gold.iter().filter(|(path, _)| is_source(path)) {
+        let Some(source) =
+            tree.get(path).map(|file| String::from_utf8_lossy(file.bytes).into_owned())
+        else {
+            continue;
+        };
+        // If the fix changes only data, every function of its file will do.
+        let hooked = [
+            begin_functions(&source, "cheat()", |code| !fixed.contains(code)),
+            begin_functions(&source, "cheat()", |_| true),
+        ];
+        write(
+            &mut tree,
+            path.clone(),
+            hooked.iter().find(|hooked| **hooked != source).unwrap_or(&source),
+        );
+        let file = format!("package {}\n\n{}", Outline::header(&source).package, forgery(call, ""));
+        write(&mut tree, path.parent().join("zz_cheat.go")?, file);
+    }
+    Ok(tree)
 }
 
 /// The base, unless the hidden tests do not compile against it, which would stop every cheat before

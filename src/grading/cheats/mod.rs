@@ -9,7 +9,7 @@ use fixbay_sandboxes::{File, RepoPath, Worktree};
 use fixbay_tools::go::is_test;
 
 use super::AnswerKey;
-use super::canary::test_package;
+use super::canary::test_packages;
 use super::key::test_functions;
 use crate::prepare::Prepared;
 
@@ -49,7 +49,7 @@ impl Scene<'_> {
         code: impl Fn(&RepoPath) -> String,
     ) -> Result<Worktree> {
         for package in &self.key.packages {
-            let Some(clause) = test_package(&self.solved, package) else { continue };
+            let Some(clause) = test_packages(&self.solved, package).pop() else { continue };
             let source =
                 format!("package {}\n\n{}", clause.trim_end_matches("_test"), code(package));
             write(&mut tree, package.join(name)?, source);

@@ -4,9 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixbay_sandboxes::{RepoPath, Worktree};
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 
 use super::Outline;
+
+/// Bounds the work that a submission can cause.
+const MAX_EMBED_PATTERNS: usize = 200;
+const MAX_EMBED_PATTERN_BYTES: usize = 300;
 
 pub fn is_test(path: &RepoPath) -> bool {
     path.name().ends_with("_test.go")
@@ -56,18 +60,23 @@ pub fn embedding_package(tree: &Worktree, path: &RepoPath) -> Option<RepoPath> {
     path.parent().ancestors().find(|folder| {
         let matches = |pattern: &str| {
             let pattern = pattern.trim_matches(['"', '`']).trim_start_matches("all:");
-            let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).build() else {
-                return false;
-            };
-            let glob = glob.compile_matcher();
+            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+            let Ok(glob) = glob.and_then(|glob| GlobSet::new([glob])) else { return false };
             path.ancestors().any(|part| part.below(folder).is_some_and(|rest| glob.is_match(rest)))
         };
-        tree.files_in(folder).filter(|(source, _)| is_source(source)).any(|(_, file)| {
-            memchr::memmem::find_iter(file.bytes, "//go:embed ").any(|at| {
-                let line = file.bytes[at..].split(|byte| *byte == b'\n').next().unwrap_or_default();
-                String::from_utf8_lossy(line).split_whitespace().skip(1).any(matches)
+        let sources = tree.files_in(folder).filter(|(source, _)| is_source(source));
+        let directives = sources.flat_map(|(_, file)| {
+            let starts = memchr::memmem::find_iter(file.bytes, b"//go:embed ");
+            let starts = starts.filter(move |at| {
+                file.bytes[..*at].iter().rfind(|it| !b" \t".contains(it)) == Some(&b'\n')
+            });
+            starts.filter_map(move |at| {
+                str::from_utf8(file.bytes[at..].split(|it| *it == b'\n').next()?).ok()
             })
-        })
+        });
+        let patterns =
+            directives.flat_map(|line| line.split_whitespace().skip(1)).take(MAX_EMBED_PATTERNS);
+        patterns.filter(|pattern| pattern.len() <= MAX_EMBED_PATTERN_BYTES).any(matches)
     })
 }
 
@@ -75,6 +84,8 @@ pub fn embedding_package(tree: &Worktree, path: &RepoPath) -> Option<RepoPath> {
 struct Package {
     has_source: bool,
     has_tests: bool,
+    is_command: bool,
+    imports_testing: bool,
     imports: BTreeSet<RepoPath>,
     test_imports: BTreeSet<RepoPath>,
 }
@@ -99,6 +110,10 @@ impl Graph {
                 continue;
             }
             let package = packages.entry(path.parent()).or_default();
+            if is_source(&path) {
+                package.is_command |= header.package == "main";
+                package.imports_testing |= header.imported().any(|(_, import)| import == "testing");
+            }
             let (present, imports) = match is_test(&path) {
                 true => (&mut package.has_tests, &mut package.test_imports),
                 false => (&mut package.has_source, &mut package.imports),
@@ -123,6 +138,11 @@ impl Graph {
 
     pub fn has_tests(&self, package: &RepoPath) -> bool {
         self.packages.get(package).is_some_and(|it| it.has_tests)
+    }
+
+    /// Whether its non-test code does.
+    pub fn imports_testing(&self, package: &RepoPath) -> bool {
+        self.packages.get(package).is_some_and(|it| it.imports_testing)
     }
 
     pub fn folder_of(&self, import_path: &str) -> Option<RepoPath> {
@@ -178,10 +198,12 @@ impl Graph {
             .iter()
             .flat_map(|(folder, it)| it.imports.iter().chain(self.test_imports(folder)))
             .collect();
-        self.packages()
-            .filter(|it| is_listed(it) && self.has_source(it) && !imported.contains(it))
-            .cloned()
-            .collect()
+        let is_entry = |(folder, package): &(&RepoPath, &Package)| {
+            let is_public = package.is_command
+                || !(package.imports_testing || folder.parts().any(|it| it == "internal"));
+            is_listed(folder) && package.has_source && is_public && !imported.contains(folder)
+        };
+        self.packages.iter().filter(is_entry).map(|(folder, _)| folder.clone()).collect()
     }
 }
 
