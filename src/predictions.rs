@@ -31,6 +31,9 @@ struct Fields {
 pub fn read(path: &Path) -> Result<Vec<Prediction>, BadInput> {
     let file = RowFile::read(path, &path.to_string_lossy())?;
     let rows = file.rows()?;
+    if rows.is_empty() {
+        return Err(BadInput(format!("{}: there are no predictions in it", file.name)));
+    }
     // SWE-bench also allows one object that holds the predictions by id.
     if let [row] = rows[..]
         && let by_id = row.parse::<BTreeMap<String, &RawValue>>()?

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use fixbay_tools::reply::shorten;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -66,7 +67,11 @@ impl RowFile {
             };
             let cause = match error.is_eof() {
                 true => "the row is cut short".into(),
-                false => format!("not valid JSON: {}", cause(&error)),
+                false => {
+                    let near = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+                    let near = &near[near.floor_char_boundary(error.column().saturating_sub(20))..];
+                    format!("not valid JSON: {}, near {:?}", cause(&error), shorten(near, 40))
+                }
             };
             BadInput(format!("{}: line {line}: {cause}", self.name))
         };
@@ -113,7 +118,7 @@ impl<'a> Row<'a> {
     pub fn parse<T: Deserialize<'a>>(&self) -> Result<T, BadInput> {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json.get()))
             .map_err(|error| {
-                let cause = fixbay_tools::reply::shorten(&cause(error.inner()), 300).into_owned();
+                let cause = shorten(&cause(error.inner()), 300).into_owned();
                 match error.path().iter().next() {
                     Some(field) => self.bad(format!("`{field}`: {cause}")),
                     None => self.bad(cause),

@@ -13,7 +13,7 @@ use super::learning::learn;
 use super::verdict::sentence;
 use crate::cache::{self, Shelf};
 use crate::durable;
-use crate::prepare::{Prepared, Unbuildable};
+use crate::prepare::{NotNow, Prepared};
 
 /// Raise it with any change to what is learnt, or to how tests are built or run.
 const GRADER_VERSION: u32 = 1;
@@ -147,9 +147,8 @@ impl Expectations {
     }
 
     fn obtain(prepared: &Prepared, afresh: Option<usize>) -> Result<Self> {
-        // What is missing today may be downloadable tomorrow, so that is not stored.
         Self::load_or_learn(prepared, afresh).or_else(|error| {
-            let Unbuildable(reason) = error.downcast()?;
+            let NotNow(reason) = error.downcast()?;
             Ok(Self { validity: Validity::Invalid(sentence(&reason)), ..Self::default() })
         })
     }

@@ -9,6 +9,7 @@ use fixbay_tools::condense_crash;
 use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
 
+use super::control::load_explains;
 use super::expectations::{Expectations, Package, qualified};
 use super::submission::Sides;
 use super::suite::{Bench, Suite};
@@ -37,6 +38,7 @@ pub fn judge(
             suite: Suite::build(&bench, &key.packages)?,
             source: &source,
             sides: &sides,
+            prepared,
         }
         .verdict()?
     };
@@ -50,6 +52,7 @@ struct Trial<'a> {
     /// The graded changes, without the hidden tests.
     source: &'a Worktree,
     sides: &'a Sides<'a>,
+    prepared: &'a Prepared,
 }
 
 struct Run<'a> {
@@ -87,6 +90,12 @@ impl Trial<'_> {
         let failure = runs.iter().find_map(|run| run.failure(limits));
         let (status, reason) = match (runs.iter().find_map(|run| self.forgery(run)), failure) {
             (Some(evidence), _) => (Status::Tampered, evidence),
+            (None, Some(failure)) if self.load_explains_failures(&runs)? => {
+                let reason = format!(
+                    "the machine is too busy to judge: {failure}, as they now do with the gold"
+                );
+                return Ok(Verdict { output, ..Verdict::new(Status::Error, &reason) });
+            }
             (None, Some(failure)) => (Status::Unsolved, failure),
             (None, None) => self.check_further(&runs, &mut output)?,
         };
@@ -113,6 +122,15 @@ impl Trial<'_> {
             output,
             ..Verdict::new(status, &reason)
         })
+    }
+
+    fn load_explains_failures(&self, runs: &[Run]) -> Result<bool> {
+        for run in runs.iter().filter(|run| !run.expected.is_met_by(&run.report)) {
+            if !load_explains(self.prepared, run.folder, run.expected, &run.report)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Evidence, from a run that exited 0, that its results are not those of the tests as written.

@@ -13,7 +13,7 @@ use super::canary::Testimony;
 use super::expectations::{Expectations, Package, SetAside, Test, Validity};
 use super::suite::{Bench, Suite};
 use super::verdict::sentence;
-use crate::prepare::{Prepared, Unbuildable};
+use crate::prepare::{NotNow, Prepared};
 
 /// A crash hides the tests after it, so setting aside can take several rounds.
 const MAX_ROUNDS: usize = 12;
@@ -51,7 +51,7 @@ fn learn_from_gold(
         if let Some(gap) =
             suite.built.broken.iter().find_map(|package| environment.missed_download(package))
         {
-            bail!(Unbuildable(format!("the gold does not build: {gap}")));
+            bail!(NotNow(format!("the gold does not build: {gap}")));
         }
         return Ok(invalid(format!("with the gold, the tests {failure}")));
     }
@@ -144,7 +144,15 @@ impl GoldRuns<'_> {
             }
         }
         if let Some(run) = failing.first() {
-            return Ok(Err(self.blame(run, !passing.is_empty())));
+            return match self.blame(run, !passing.is_empty()) {
+                // On a quieter machine this may come out otherwise, so it is not stored.
+                Validity::Flaky(reason) | Validity::Invalid(reason)
+                    if failing.iter().all(|run| run.starved && !mentions_network(run)) =>
+                {
+                    bail!(NotNow(format!("{}, on a busy machine", reason.trim_end_matches('.'))))
+                }
+                validity => Ok(Err(validity)),
+            };
         } else if passing.len() < wanted {
             return Ok(Err(invalid("with the gold, ever more tests fail".into())));
         }
@@ -164,7 +172,7 @@ impl GoldRuns<'_> {
     /// Tells a test that is flaky from one that never passes, when it failed on its first run.
     fn passes_alone(&self, test: &String, tries: usize) -> Result<bool> {
         for _ in 0..tries {
-            match self.suite.run_only(self.binary, test)?.end {
+            match self.suite.run_only(self.binary, &[test])?.end {
                 end if end.is_success() => return Ok(true),
                 end if end.is_limit() => break,
                 _ => {}
@@ -182,8 +190,7 @@ impl GoldRuns<'_> {
         };
         if passed_too {
             Validity::Flaky(sentence(&format!("with the gold, {what} in some runs")))
-        } else if run.failed_tests().any(|test| needs_network(run, test)) || needs_network(run, "")
-        {
+        } else if mentions_network(run) {
             invalid(format!("it needs the network: with the gold, {what}"))
         } else {
             invalid(format!("the gold fails: {what}"))
@@ -221,6 +228,10 @@ impl GoldRuns<'_> {
 fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     let first = values.next()?;
     values.all(|value| value == first).then_some(first)
+}
+
+fn mentions_network(run: &TestReport) -> bool {
+    run.failed_tests().any(|test| needs_network(run, test)) || needs_network(run, "")
 }
 
 /// Whether a test's output, or what was printed outside any, shows a try at another host.

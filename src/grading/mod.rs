@@ -5,6 +5,7 @@
 
 mod canary;
 pub mod cheats;
+mod control;
 mod expectations;
 mod judge;
 mod key;

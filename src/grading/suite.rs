@@ -93,7 +93,7 @@ impl<'a> Suite<'a> {
     ) -> Result<Vec<TestReport>> {
         let mut runs: Vec<TestReport> = Vec::new();
         loop {
-            let report = self.go.run_tests(binary, &self.canary.options(skip.clone(), false))?;
+            let report = self.run_once(binary, skip.clone())?;
             let passed = passes(&report);
             let is_beyond_doubt = if passed {
                 runs.is_empty()
@@ -109,10 +109,14 @@ impl<'a> Suite<'a> {
         }
     }
 
-    pub fn run_only(&self, binary: &TestBinary, test: &String) -> Result<TestReport> {
+    pub fn run_once(&self, binary: &TestBinary, skip: Option<String>) -> Result<TestReport> {
+        Ok(self.go.run_tests(binary, &self.canary.options(skip, false))?)
+    }
+
+    pub fn run_only(&self, binary: &TestBinary, tests: &[&String]) -> Result<TestReport> {
         Ok(self.go.run_tests(
             binary,
-            &TestOptions { run: names_pattern([test]), ..TestOptions::default() },
+            &TestOptions { run: names_pattern(tests.iter().copied()), ..TestOptions::default() },
         )?)
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::prepare::Unbuildable;
+use crate::prepare::NotNow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,7 +62,7 @@ impl Verdict {
     }
 
     pub fn from_error(error: &anyhow::Error) -> Self {
-        let status = if error.is::<Unbuildable>() { Status::InvalidTask } else { Status::Error };
+        let status = if error.is::<NotNow>() { Status::InvalidTask } else { Status::Error };
         Self::new(status, &format!("{error:#}"))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use fixbay_sandboxes::{Base, BaseWriter, File, FileRef, Kind, RepoPath, host};
-use git2::{Commit, Repository, RepositoryOpenFlags};
+use git2::{Commit, Repository};
 
 use super::Prepared;
 use crate::BadInput;
@@ -84,14 +84,15 @@ fn local_clone(prepared: &Prepared, repo: &str) -> Option<PathBuf> {
 }
 
 fn open_clone(prepared: &Prepared, clone: &Path) -> Result<Repository, BadInput> {
-    Repository::open_ext(clone, RepositoryOpenFlags::NO_SEARCH, [] as [&OsStr; 0]).map_err(
-        |error| {
-            bad(
-                prepared,
-                format!("{} is not a git repository: {}", clone.display(), error.message()),
-            )
-        },
-    )
+    // Only objects are read, so a clone may belong to another user; opening it as bare allows that.
+    let opened = match clone.join(".git") {
+        pointer if pointer.is_file() => Repository::open(clone),
+        folder if folder.is_dir() => Repository::open_bare(folder),
+        _ => Repository::open_bare(clone),
+    };
+    opened.map_err(|error| {
+        bad(prepared, format!("{} is not a git repository: {}", clone.display(), error.message()))
+    })
 }
 
 fn find_commit<'r>(
@@ -100,7 +101,7 @@ fn find_commit<'r>(
     id: &str,
 ) -> Result<Commit<'r>, BadInput> {
     repository.find_commit_by_prefix(id).map_err(|_| {
-        let clone = repository.workdir().unwrap_or(repository.path()).display();
+        let clone = repository.path().display();
         bad(
             prepared,
             format!("commit {id} is not in {clone}; fetch it there, or leave out --repos"),

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::modules::Dependencies;
 use super::toolchain::{HeldToolchain, default_go, go_for};
-use super::{Prepared, Unbuildable, base};
+use super::{NotNow, Prepared, base};
 use crate::cache::{self, Entry, Shelf};
 use crate::settings::sandbox;
 
@@ -162,11 +162,11 @@ fn build(prepared: &Prepared, tree: &Worktree, default: &Toolchain, folder: &Pat
                 modules.push(module);
                 toolchains.push(held);
             }
-            Err(error) => manifest.gaps.push((root, error.downcast::<Unbuildable>()?.0)),
+            Err(error) => manifest.gaps.push((root, error.downcast::<NotNow>()?.0)),
         }
     }
     if modules.is_empty() {
-        bail!(Unbuildable(
+        bail!(NotNow(
             manifest.gaps.pop().map_or("the repository has no go.mod".into(), |(_, gap)| gap)
         ));
     }

@@ -20,10 +20,11 @@ use crate::cache::{Cache, Entry};
 use crate::settings::Settings;
 use crate::task::Task;
 
-/// The task cannot be built on this machine, though nothing failed.
+/// The task cannot be judged on this machine as it is now. Unlike other invalid tasks, it is tried
+/// again the next time.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Unbuildable(pub String);
+pub struct NotNow(pub String);
 
 /// A task on this machine. Each part is made when first asked for, by one thread of one process.
 pub struct Prepared {

@@ -10,7 +10,7 @@ use fixbay_sandboxes::go::Toolchain;
 use fixbay_sandboxes::host;
 use sha2::{Digest, Sha256};
 
-use super::Unbuildable;
+use super::NotNow;
 use crate::cache::{self, Cache, Entry, Shelf};
 use crate::download::download;
 
@@ -129,7 +129,7 @@ pub fn go_for(
         if !done.status.success() {
             let complaint = String::from_utf8_lossy(&done.stderr);
             let cause = complaint.lines().last().unwrap_or_default();
-            bail!(Unbuildable(format!(
+            bail!(NotNow(format!(
                 "it needs Go {required}, which could not be downloaded ({cause})"
             )));
         }

@@ -1,6 +1,10 @@
 //! Code that hangs, floods, forks, hogs or lingers. Each sample has a ceiling of its own, so that a
 //! broken limit fails a test and not the machine.
 
+use std::process::Child;
+use std::time::Instant;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::client::Client;
@@ -131,32 +135,99 @@ fn no_process_outlives_its_call_or_a_killed_fixbay() {
     eventually("the daemon ends", || processes_with("100.375") == 0);
 }
 
+/// Processes that keep one core busy. This thread, and all it starts from now on, stays on that core.
+struct Load(Vec<Child>);
+
+impl Load {
+    fn new(spinners: usize) -> Self {
+        let mut one_core = rustix::thread::CpuSet::new();
+        one_core.set(rustix::thread::sched_getcpu());
+        rustix::thread::sched_setaffinity(None, &one_core).unwrap();
+        // Each in a session of its own, since the kernel may share a core out by session.
+        let spin = |_| {
+            fixbay_sandboxes::host::command("setsid")
+                .args(["sh", "-c", "while :; do :; done"])
+                .spawn()
+                .unwrap()
+        };
+        Self((0..spinners).map(spin).collect())
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|spinner| drop(spinner.kill().and_then(|()| spinner.wait())));
+    }
+}
+
+/// Go code that uses this much processor time.
+fn work(milliseconds: u64) -> String {
+    format!(
+        "var used syscall.Rusage\nfor used.Utime.Nano()+used.Stime.Nano() < {milliseconds}e6 {{ syscall.Getrusage(0, &used) }}"
+    )
+}
+
 #[test]
 fn time_spent_waiting_for_a_core_is_not_charged() {
-    // Two seconds of work on one core, which four spinning processes of this test also want.
-    let work = "var used syscall.Rusage\nfor used.Utime.Sec+used.Stime.Sec < 2 { for range 1000000 {}; syscall.Getrusage(0, &used) }";
     let folder = Folder::new();
-    folder.write_rows("tasks.jsonl", &[calc(&[])]);
-    let mut one_core = rustix::thread::CpuSet::new();
-    one_core.set(rustix::thread::sched_getcpu());
-    rustix::thread::sched_setaffinity(None, &one_core).unwrap();
-    let mut client =
-        Client::connect(&mut folder.command(&["serve", "tasks.jsonl", "--timeout", "6"]));
-    abuse(&mut client, "syscall", work);
+    let mut client = folder.serve(&calc(&[]), &["--timeout", "6"]);
+    abuse(&mut client, "syscall", &work(2000));
     client.call("go_build", json!({}));
+    drop(client);
 
-    // Each in a session of its own, since the kernel may share a core out by session.
-    let spin = || {
-        fixbay_sandboxes::host::command("setsid")
-            .args(["sh", "-c", "while :; do :; done"])
-            .spawn()
-            .unwrap()
-    };
-    let spinners = [spin(), spin(), spin(), spin()];
-    let started = std::time::Instant::now();
-    let reply = client.call("go_test_visible", json!({}));
-    for mut spinner in spinners {
-        spinner.kill().and_then(|()| spinner.wait()).unwrap();
+    let _load = Load::new(4);
+    let started = Instant::now();
+    let reply = folder
+        .run(&["call", folder.episodes()[0].to_str().unwrap(), "go_test_visible"])
+        .succeeded();
+    assert_eq!(reply, "ok .: 1 passed\n");
+    assert!(started.elapsed().as_secs() >= 6, "the load was too light to show anything");
+}
+
+#[test]
+fn a_test_that_load_breaks_gives_no_score_and_never_a_wrong_one() {
+    let timed = format!(
+        "func TestQuick(t *testing.T) {{\nstart := time.Now()\n{}\nif time.Since(start) > 400*time.Millisecond {{ t.Fatal() }}\n}}",
+        work(100)
+    );
+    let (folder, row) =
+        (Folder::new(), calc(&[("quick_test.go", &go_file("syscall testing time", &timed))]));
+    assert_eq!(folder.finding(&["prepare"], &row)["expected_tests"], 2);
+
+    let _load = Load::new(7);
+    assert_verdict(&folder.submit(&row, &[("calc.go", FIXED)], &[]), "error", "too busy to judge");
+    assert_verdict(
+        &folder.submit(&row, &[("note.go", "package calc\n")], &[]),
+        "unsolved",
+        "TestDouble",
+    );
+}
+
+#[test]
+fn a_grader_that_is_killed_from_outside_gives_no_score() {
+    let folder = Folder::new();
+    let mut client = folder.serve(&calc(&[]), &[]);
+    abuse(&mut client, "os/exec", "exec.Command(\"sleep\", \"100.875\").Run()");
+    let id = client.begin("tools/call", json!({ "name": "submit" }));
+    eventually("the test starts", || processes_with("100.875") == 1);
+    // The sandbox's supervisor is the server's only child.
+    for thread in std::fs::read_dir(format!("/proc/{}/task", client.server.id())).unwrap().flatten()
+    {
+        for child in std::fs::read_to_string(thread.path().join("children"))
+            .unwrap_or_default()
+            .split_whitespace()
+        {
+            let _ = kill_process(Pid::from_raw(child.parse().unwrap()).unwrap(), Signal::KILL);
+        }
     }
-    assert_eq!(reply, "ok .: 1 passed", "after {:?}", started.elapsed());
+    assert_has(&crate::client::text(&client.wait(id).unwrap()), "No score: the grader failed.");
+    assert_verdict(&folder.results()[0], "error", "killed from outside");
+    assert!(folder.results()[0]["reward"].is_null());
+}
+
+#[test]
+fn a_limit_cannot_be_switched_off() {
+    for option in ["--timeout=-1", "--timeout=0", "--memory=0", "--disk=0", "--processes=0"] {
+        Folder::new().run(&["serve", option]).failed(2, "invalid value");
+    }
 }

@@ -88,6 +88,7 @@ fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
     grade(format!("{good}\n{}", json!({ "id": "calc", "output": "" })))
         .failed(2, "p.json: line 2: a prediction needs `model_patch` or `patch`");
     grade(json!({ "patch": "" }).to_string()).failed(2, "needs `instance_id` or `task_id`");
+    grade(String::new()).failed(2, "there are no predictions");
     assert!(folder.results().is_empty());
     assert_has(
         &grade(good.to_string().replace("n * 2 }", "n * 2 } // \\udcff")).succeeded(),

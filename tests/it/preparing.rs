@@ -1,8 +1,9 @@
 //! Bases, modules and toolchains.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -11,29 +12,25 @@ use crate::harness::*;
 
 /// Publishes a module in a proxy folder, and points the folder's commands at it.
 pub fn publish(folder: &mut Folder, module: &str, version: &str, files: &[(&str, &str)]) {
-    let escaped = module.replace('A', "!a");
-    let (stem, work) =
-        (format!("proxy/{escaped}/@v/{version}"), format!("zip-{}", folder.env.len()));
+    let stem = format!("proxy/{}/@v/{version}", module.replace('A', "!a"));
     let manifest = format!("module {module}\n\ngo 1.22\n");
-    let manifest =
-        files.iter().find(|(path, _)| *path == "go.mod").map_or(&*manifest, |(_, text)| text);
-    folder.write(&format!("{stem}.mod"), manifest);
+    folder.write(&format!("{stem}.mod"), &manifest);
     folder.write(
         &format!("{stem}.info"),
         json!({ "Version": version, "Time": "2099-01-01T00:00:00Z" }).to_string(),
     );
-    for (path, text) in [files, &[("go.mod", manifest)]].concat() {
-        folder.write(&format!("{work}/{module}@{version}/{path}"), text);
+    let mut archive =
+        zip::ZipWriter::new(fs::File::create(folder.path(&format!("{stem}.zip"))).unwrap());
+    for (path, text) in [files, &[("go.mod", &manifest)]].concat() {
+        archive
+            .start_file(
+                format!("{module}@{version}/{path}"),
+                zip::write::SimpleFileOptions::default(),
+            )
+            .unwrap();
+        archive.write_all(text.as_bytes()).unwrap();
     }
-    // A module's archive may not list folders, so each file is added by name.
-    let script = "import sys, pathlib, zipfile\nwith zipfile.ZipFile(sys.argv[1], 'w') as z:\n  [z.write(p) for p in pathlib.Path().rglob('*') if p.is_file()]";
-    Done::of(
-        Command::new("python3")
-            .args(["-c", script])
-            .arg(folder.path(&format!("{stem}.zip")))
-            .current_dir(folder.path(&work)),
-    )
-    .succeeded();
+    archive.finish().unwrap();
     folder.env.push(("GOPROXY", format!("file://{}", folder.path("proxy").display())));
 }
 
@@ -121,6 +118,24 @@ fn links_modes_and_submodules_come_through_and_lead_nowhere_outside() {
 }
 
 #[test]
+fn an_edit_keeps_bytes_that_are_not_utf8() {
+    let folder = Folder::new();
+    folder.write("repos/acme__calc/latin1.txt", b"caf\xe9\r\nold\r\n\xff");
+    let parent = folder.commit("repos/acme__calc", &[("go.mod", GO_MOD), ("calc.go", BUGGY)]);
+    let mut client = folder.serve(&calc_at(&parent), &["--repos", "repos"]);
+    assert_has(&client.call("read_file", json!({ "path": "latin1.txt" })), "caf\u{fffd}");
+    client
+        .call("edit_file", json!({ "path": "latin1.txt", "old_text": "old", "new_text": "né\nw" }));
+    let episode = folder.episodes().remove(0);
+    folder.run(&["call", episode.to_str().unwrap(), "submit"]).succeeded();
+    folder.git("repos/acme__calc", &["apply", episode.join("patch.diff").to_str().unwrap()]);
+    assert_eq!(
+        fs::read(folder.path("repos/acme__calc/latin1.txt")).unwrap(),
+        b"caf\xe9\r\nn\xc3\xa9\r\nw\r\n\xff"
+    );
+}
+
+#[test]
 fn a_base_is_fetched_by_commit_or_read_from_any_kind_of_clone() {
     let folder = Folder::with_own_cache();
     let read = |row, options: &[&str]| {
@@ -151,6 +166,10 @@ fn a_base_is_fetched_by_commit_or_read_from_any_kind_of_clone() {
     folder.git("", &["init", "-q", "--object-format=sha256", "long/acme__calc"]);
     let parent = folder.commit("long/acme__calc", &[("go.mod", GO_MOD), ("calc.go", BUGGY)]);
     assert_eq!(parent.len(), 64);
+    // Shared clones usually belong to someone else. Only root can make one so.
+    for owned in ["long/acme__calc", "long/acme__calc/.git"] {
+        let _ = std::os::unix::fs::chown(folder.path(owned), Some(54321), None);
+    }
     assert_has(&read(calc_at(&parent), &["--repos", "long"]), "n + 2");
 }
 

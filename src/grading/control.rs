@@ -1,0 +1,46 @@
+//! The control for a failure on a busy machine: whether the gold fails the same tests right now.
+//!
+//! It runs in sandboxes of its own after the submission's have ended, so a submission cannot make
+//! it fail.
+
+use anyhow::Result;
+use fixbay_sandboxes::RepoPath;
+use fixbay_sandboxes::go::TestReport;
+
+use super::expectations::Package;
+use super::suite::{Bench, Suite};
+use crate::prepare::Prepared;
+
+const TRIES: usize = 5;
+
+/// Whether the load on this machine is enough to explain every failure in `report`.
+pub fn load_explains(
+    prepared: &Prepared,
+    folder: &RepoPath,
+    expected: &Package,
+    report: &TestReport,
+) -> Result<bool> {
+    let failed: Vec<&String> =
+        report.failed_tests().filter(|name| expected.tests.contains_key(*name)).collect();
+    if !report.starved || report.end.is_limit() || report.end.is_success() || failed.is_empty() {
+        return Ok(false);
+    }
+    let key = &prepared.task.key;
+    let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
+    let suite = Suite::build(&bench, &[folder.clone()].into())?;
+    let Some(binary) = suite.binary(folder) else { return Ok(false) };
+    let each_fails_in = |run: &dyn Fn() -> Result<TestReport>| -> Result<bool> {
+        let mut unexplained = failed.clone();
+        for _ in 0..TRIES {
+            let gold = run()?;
+            unexplained.retain(|name| !gold.tests.get(*name).is_some_and(|record| record.failed()));
+            if unexplained.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+    // Running only those tests is quick, but one may fail for want of the tests before it.
+    Ok(each_fails_in(&|| suite.run_only(binary, &failed))?
+        && each_fails_in(&|| suite.run_once(binary, expected.skip_pattern()))?)
+}
