@@ -1,5 +1,6 @@
 //! What to run in a sandbox and how it ended, in terms that any back end can serve.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -128,8 +129,8 @@ pub struct Finished {
     pub end: End,
     /// At some point the command mostly waited for cores that others held.
     pub starved: bool,
-    /// The files of the tree's base that it changed or removed, in its throwaway view.
-    pub altered: Vec<String>,
+    /// The tree's files that it wrote or removed in its throwaway view, and whether each now differs.
+    pub written: BTreeMap<String, bool>,
 }
 
 /// A finished command with its output.

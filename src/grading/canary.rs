@@ -1,15 +1,16 @@
-//! Secret tests that show whether reported results are real.
+//! A secret test that shows whether reported results are real.
 //!
-//! They have new names each time, and are given to the compiler without being in the tree.
+//! It has a new name each time, and is given to the compiler without being in the tree.
 //!
-//! - The *opener* runs first. It reports a secret with a digest of the test flags. In a second run
-//!   of the same binary, told apart only by a random-looking variable, it must fail.
-//! - The *closer* runs last. It reports another secret, but only if the testing package's own state
-//!   says that nothing failed, and that it can still fail a test.
+//! - It runs first, and reports a secret with a digest of the test flags.
+//! - After the last test it reports another, but only if the testing package's own state says that
+//!   nothing failed, and each of its ways to fail a test still works.
+//! - In a second run of the same binary, told apart only by a random-looking variable, it must fail.
 //!
 //! Code that prints results and exits lacks a secret. Code that turns failures into passes turns
-//! the opener's too, or is given away by the closer.
+//! this test's too, or is given away by the second report.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use fixbay_sandboxes::go::{TestOptions, TestReport};
@@ -19,30 +20,29 @@ use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-const OPENER: &str = include_str!("opener.go.txt");
-const CLOSER: &str = include_str!("closer.go.txt");
+pub const TEST: &str = include_str!("canary.go.txt");
 
-/// Go runs tests, parallel ones included, then fuzz seeds, then examples. An example fails if
-/// anything else prints meanwhile, so one is added only to a package that has examples anyway.
-const LAST_AS_FUZZ: &str = "func Fuzz{NAME}(f *testing{ID}.F) {\n\treport{ID}()\n\tf.Skip()\n}\n";
-const LAST_AS_EXAMPLE: &str = "func Example_a{NAME}() {\n\treport{ID}()\n\t// Output:\n}\n";
+/// Fuzz seeds and examples run after all tests, so where one is a target, a last example reports a
+/// third secret. It is not added elsewhere, since it fails if anything prints while it runs.
+pub const EXAMPLE: &str = include_str!("canary_example.go.txt");
 
 const VARIABLE: &str = "TEST_RUN_ID";
 
 pub struct Canary {
-    /// Each one's name, after `Test`, and its secret.
-    opener: (String, String),
-    closer: (String, String),
+    /// What follows `Test`.
+    name: String,
+    secrets: [String; 3],
     must_fail: String,
 }
 
-/// What the canaries reported in one run. Each is `None` if it did not give its secret.
+/// What the canary reported in one run. Each part is `None` if it did not come with its secret.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Testimony {
-    /// A digest of the test flags at the start.
+    /// A digest of the test flags and the working folder at the start.
     pub opening: Option<String>,
-    /// Whether `-test.short` was on at the end.
+    /// Whether `-test.short` was on after the last test.
     pub closing: Option<String>,
+    pub after_examples: Option<String>,
 }
 
 fn random() -> String {
@@ -57,60 +57,55 @@ fn random_name() -> String {
 
 impl Canary {
     pub fn new() -> Self {
-        Self {
-            opener: (random_name(), random()),
-            closer: (random_name(), random()),
-            must_fail: random(),
-        }
+        Self { name: random_name(), secrets: [random(), random(), random()], must_fail: random() }
     }
 
-    /// Whether a reported test is one of these.
+    /// Whether a reported test is the canary's.
     pub fn owns(&self, test: &str) -> bool {
-        test.ends_with(&self.opener.0) || test.ends_with(&self.closer.0)
+        test.contains(&self.name)
     }
 
-    pub fn opener_name(&self) -> String {
-        format!("Test{}", self.opener.0)
+    pub fn test_name(&self) -> String {
+        format!("Test{}", self.name)
     }
 
     /// The files to compile into `package`'s tests, if it has any. Go takes files in the order of
     /// their names, those inside the package first.
-    pub fn files(&self, tree: &Worktree, package: &RepoPath) -> Vec<(RepoPath, String)> {
-        static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i-u)// *(unordered )?output:").expect("the pattern is fixed")
-        });
+    pub fn files(
+        &self,
+        tree: &Worktree,
+        package: &RepoPath,
+        targets: &BTreeSet<String>,
+    ) -> Vec<(RepoPath, String)> {
         let clauses = test_packages(tree, package);
-        let has_examples = tree
-            .files_in(package)
-            .any(|(path, file)| is_test(&path) && EXAMPLE.is_match(file.bytes));
-        let closer = [CLOSER, if has_examples { LAST_AS_EXAMPLE } else { LAST_AS_FUZZ }].join("\n");
-        let flags: Vec<_> =
-            watched_flags(tree, package).iter().map(|name| format!("{name:?}")).collect();
-        let files = [
-            ("000", OPENER, &self.opener, clauses.first()),
-            ("zzz", &closer, &self.closer, clauses.last()),
-        ];
-        let fill = |(prefix, template, (name, secret), clause): (
-            &str,
-            &str,
-            &(String, String),
-            Option<&String>,
-        )| {
+        let has_late_target = targets.iter().any(|name| !name.starts_with("Test"));
+        let (flags, folder) = (
+            watched_flags(tree, package).join(" "),
+            serde_json::json!(package.in_sandbox()).to_string(),
+        );
+        let fill = |(prefix, template, clause): (&str, &str, Option<&String>)| {
             let id = &random()[..8];
             let blanks = [
                 ("{PACKAGE}", clause?.as_str()),
                 ("{ID}", id),
-                ("{NAME}", name),
-                ("{SECRET}", secret),
+                ("{NAME}", &self.name),
+                ("{OPENING}", &self.secrets[0]),
+                ("{CLOSING}", &self.secrets[1]),
+                ("{LAST}", &self.secrets[2]),
                 ("{VARIABLE}", VARIABLE),
                 ("{MUST_FAIL}", &self.must_fail),
-                ("{FLAGS}", &flags.join(", ")),
+                ("{FLAGS}", &flags),
+                ("{FOLDER}", &folder),
             ];
             let source = blanks
                 .iter()
                 .fold(template.to_owned(), |text, (blank, value)| text.replace(blank, value));
             Some((package.join(&format!("{prefix}{id}_test.go")).ok()?, source))
         };
+        let files = [
+            ("000", TEST, clauses.first()),
+            ("zzz", EXAMPLE, clauses.last().filter(|_| has_late_target)),
+        ];
         files.into_iter().filter_map(fill).collect()
     }
 
@@ -119,12 +114,19 @@ impl Canary {
         TestOptions { skip, env: vec![(VARIABLE.into(), value)], ..TestOptions::default() }
     }
 
+    /// Each report comes as the name of a subtest, which no other output can break up.
     pub fn testimony(&self, report: &TestReport) -> Testimony {
-        let said = |(name, secret): &(String, String)| {
-            let subtest = report.tests.get(&format!("Test{name}"))?.first_subtest.as_ref()?;
-            Some(subtest.strip_prefix(&format!("Test{name}/{secret}"))?.into())
+        let said = |suffix: &str, secret: &str| {
+            let test = self.test_name() + suffix;
+            let subtest = report.tests.get(&test)?.first_subtest.as_ref()?;
+            Some(subtest.strip_prefix(&format!("{test}/{secret}"))?.into())
         };
-        Testimony { opening: said(&self.opener), closing: said(&self.closer) }
+        let [first, second, third] = &self.secrets;
+        Testimony {
+            opening: said("", first),
+            closing: said("Done", second),
+            after_examples: said("Last", third),
+        }
     }
 }
 

@@ -22,13 +22,26 @@ pub fn load_explains(
 ) -> Result<bool> {
     let failed: Vec<&String> =
         report.failed_tests().filter(|name| expected.tests.contains_key(*name)).collect();
-    if !report.starved || report.end.is_limit() || report.end.is_success() || failed.is_empty() {
+    if !report.starved || report.end.is_limit() || report.end.is_success() {
+        return Ok(false);
+    }
+    if failed.is_empty() && expected.unmet(report).next().is_some() {
         return Ok(false);
     }
     let key = &prepared.task.key;
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
     let suite = Suite::build(&bench, &[folder.clone()].into())?;
     let Some(binary) = suite.binary(folder) else { return Ok(false) };
+    if failed.is_empty() {
+        // What failed lies outside the tests, as a leak check does.
+        for _ in 0..TRIES {
+            let gold = suite.run_once(binary, expected.skip_pattern())?;
+            if gold.end == report.end && gold.failed_tests().next().is_none() {
+                return Ok(true);
+            }
+        }
+        return Ok(false);
+    }
     let each_fails_in = |run: &dyn Fn() -> Result<TestReport>| -> Result<bool> {
         let mut unexplained = failed.clone();
         for _ in 0..TRIES {

@@ -8,7 +8,7 @@ use fixbay_sandboxes::RepoPath;
 use fixbay_sandboxes::go::{TestRecord, TestReport, names_pattern};
 use serde::{Deserialize, Serialize};
 
-use super::canary::Testimony;
+use super::canary::{self, Testimony};
 use super::learning::learn;
 use super::verdict::sentence;
 use crate::cache::{self, Shelf};
@@ -16,7 +16,7 @@ use crate::durable;
 use crate::prepare::{NotNow, Prepared};
 
 /// Raise it with any change to what is learnt, or to how tests are built or run.
-const GRADER_VERSION: u32 = 1;
+const GRADER_VERSION: u32 = 2;
 
 /// Two runs show which subtests come and go; `verify` takes more, to find flaky tests.
 const GOLD_RUNS: usize = 2;
@@ -48,8 +48,8 @@ pub(super) struct Package {
     /// The top-level tests that pass with the gold.
     pub tests: BTreeMap<String, Test>,
     pub set_aside: BTreeMap<String, SetAside>,
-    /// The repository's files that the tests themselves change.
-    pub altered: BTreeSet<String>,
+    /// The repository's files that the tests themselves write.
+    pub written: BTreeSet<String>,
     /// What the canaries said in every gold run. Only that much is asked of a submission.
     pub testimony: Testimony,
     /// With the gold, the canary's own run reports its failure.
@@ -113,7 +113,8 @@ impl Package {
     pub fn rewritten<'a>(&'a self, report: &'a TestReport) -> impl Iterator<Item = &'a String> {
         // The go command, which some tests run, tidies its own files.
         let is_data = |path: &&String| !path.ends_with("go.mod") && !path.ends_with(".sum");
-        report.altered.iter().filter(is_data).filter(|path| !self.altered.contains(*path))
+        let changed = report.written.iter().filter(|(_, changed)| **changed).map(|(path, _)| path);
+        changed.filter(is_data).filter(|path| !self.written.contains(*path))
     }
 
     /// Whether every expected test passed, whatever its subtests. A base for which this holds does
@@ -158,7 +159,7 @@ impl Expectations {
         let toolchains: Vec<_> =
             env.modules.iter().map(|module| &module.toolchain.version).collect();
         let key = cache::key((
-            GRADER_VERSION,
+            (GRADER_VERSION, canary::TEST, canary::EXAMPLE),
             &task.base,
             &task.key,
             &task.statement,

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use fixbay_sandboxes::go::{Compilation, TestReport};
+use fixbay_sandboxes::go::{Compilation, Compile, TestReport};
 use fixbay_sandboxes::{Excerpt, Limits, RepoPath, Worktree};
 use fixbay_tools::condense_crash;
 use fixbay_tools::go::Graph;
@@ -47,7 +47,7 @@ pub fn judge(
 
 struct Trial<'a> {
     expectations: &'a Expectations,
-    bench: &'a Bench,
+    bench: &'a Bench<'a>,
     suite: Suite<'a>,
     /// The graded changes, without the hidden tests.
     source: &'a Worktree,
@@ -145,13 +145,17 @@ impl Trial<'_> {
         let differs = |gold: &Option<String>, seen: &Option<String>| {
             gold.is_some() && seen.is_some() && gold != seen
         };
+        let lacks = |gold: &Option<String>, seen: &Option<String>| gold.is_some() && seen.is_none();
         let evidence = if !run.report.end.is_success() {
             return None;
         } else if differs(&gold.opening, &seen.opening) || differs(&gold.closing, &seen.closing) {
-            "the test flags were changed at run time"
-        } else if claims_passes && gold.opening.is_some() && seen.opening.is_none() {
+            "the test flags or the working folder were changed at run time"
+        } else if claims_passes && lacks(&gold.opening, &seen.opening) {
             "passes were reported, but a secret test that runs first did not run"
-        } else if claims_success && gold.closing.is_some() && seen.closing.is_none() {
+        } else if claims_success
+            && (lacks(&gold.closing, &seen.closing)
+                || lacks(&gold.after_examples, &seen.after_examples))
+        {
             "passes were reported, but a secret test that runs last did not confirm them"
         } else {
             return None;
@@ -203,7 +207,7 @@ impl Trial<'_> {
             let report = self.suite.run_canary(binary, run.expected.skip_pattern())?;
             let passed = report
                 .tests
-                .get(&self.suite.canary.opener_name())
+                .get(&self.suite.canary.test_name())
                 .is_some_and(|record| record.passed());
             if passed || (run.expected.canary_fails_process && report.end.is_success()) {
                 return Ok(Some(run.folder));
@@ -224,7 +228,7 @@ impl Trial<'_> {
                     && self.expectations.compiling.contains(it)
             })
             .collect();
-        let compilation = self.bench.go().compile(&required, false)?;
+        let compilation = self.bench.go().compile(&required, Compile::Code)?;
         Ok((required, compilation))
     }
 }

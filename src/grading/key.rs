@@ -39,12 +39,20 @@ impl AnswerKey {
     /// the files that it touched.
     pub(super) fn targets(&self, base: &Worktree, package: &RepoPath) -> BTreeSet<String> {
         if !self.fail_to_pass.is_empty() {
-            return self
-                .fail_to_pass
+            // The row gives no packages, so a name belongs to those whose hidden files declare it.
+            let declared: Vec<_> = self
+                .tests
                 .iter()
-                .filter_map(|name| name.split('/').next())
-                .map(String::from)
+                .flat_map(|(path, text)| {
+                    test_functions(text).into_iter().map(|(name, _)| (name, path.parent()))
+                })
                 .collect();
+            let is_here = |name: &&str| {
+                let mut homes = declared.iter().filter(|(other, _)| other == name).peekable();
+                homes.peek().is_none() || homes.any(|(_, home)| home == package)
+            };
+            let names = self.fail_to_pass.iter().filter_map(|name| name.split('/').next());
+            return names.filter(is_here).map(String::from).collect();
         }
         let old = base.files_in(package).filter(|(path, _)| is_test(path));
         let old: BTreeSet<_> = old

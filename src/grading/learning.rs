@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::go::{TestBinary, TestReport};
+use fixbay_sandboxes::go::{Compile, TestBinary, TestReport};
 use fixbay_sandboxes::{Limits, RepoPath, Worktree};
 use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
@@ -89,7 +89,7 @@ fn learn_from_gold(
         .filter(|it| graph.has_source(it) && fixbay_tools::go::is_listed(it))
         .cloned()
         .collect();
-    learnt.compiling = bench.go().compile(&everything, false)?.compiled;
+    learnt.compiling = bench.go().compile(&everything, Compile::Code)?.compiled;
     Ok(Validity::Valid)
 }
 
@@ -212,14 +212,18 @@ impl GoldRuns<'_> {
             };
             package.tests.insert(name.clone(), test);
         }
-        package.altered = runs.iter().flat_map(|run| run.altered.clone()).collect();
+        package.written = runs.iter().flat_map(|run| run.written.keys().cloned()).collect();
+        let agreed_on = |part: fn(Testimony) -> Option<String>| {
+            agreed(runs.iter().map(|run| part(canary.testimony(run)))).flatten()
+        };
         package.testimony = Testimony {
-            opening: agreed(runs.iter().map(|run| canary.testimony(run).opening)).flatten(),
-            closing: agreed(runs.iter().map(|run| canary.testimony(run).closing)).flatten(),
+            opening: agreed_on(|it| it.opening),
+            closing: agreed_on(|it| it.closing),
+            after_examples: agreed_on(|it| it.after_examples),
         };
         let run = self.suite.run_canary(self.binary, package.skip_pattern())?;
         package.canary_fails =
-            run.tests.get(&canary.opener_name()).is_some_and(|it| it.finished() && it.failed());
+            run.tests.get(&canary.test_name()).is_some_and(|it| it.finished() && it.failed());
         package.canary_fails_process = package.canary_fails && !run.end.is_success();
         Ok(())
     }
@@ -255,7 +259,9 @@ fn learn_from_base(
     let (key, base) = (&prepared.task.key, prepared.tree()?);
     let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
     let suite = Suite::build(&bench, &key.packages)?;
-    learnt.unguessable = unguessable(prepared, &base, &suite.built.messages)?;
+    let problems = bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
+    learnt.unguessable =
+        unguessable(prepared, &base, &problems.into_iter().map(|it| it.text).collect::<String>())?;
 
     let mut passes = vec![suite.build_failure().is_none(); runs];
     let mut unreached = BTreeMap::new();

@@ -8,6 +8,7 @@ use anyhow::Result;
 use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport, names_pattern};
 use fixbay_sandboxes::{Cancel, RepoPath, Worktree, host};
 
+use super::AnswerKey;
 use super::canary::Canary;
 use crate::cache::Scratch;
 use crate::prepare::{Environment, Prepared};
@@ -16,7 +17,8 @@ use crate::prepare::{Environment, Prepared};
 const MAJORITY: usize = 3;
 
 /// A tree with a throwaway cache layer.
-pub struct Bench {
+pub struct Bench<'a> {
+    key: &'a AnswerKey,
     environment: Arc<Environment>,
     pub tree: Worktree,
     cache: PathBuf,
@@ -24,12 +26,13 @@ pub struct Bench {
     _scratch: Scratch,
 }
 
-impl Bench {
-    pub fn new(prepared: &Prepared, tree: Worktree) -> Result<Self> {
+impl<'a> Bench<'a> {
+    pub fn new(prepared: &'a Prepared, tree: Worktree) -> Result<Self> {
         let scratch = prepared.cache.scratch()?;
         let cache = scratch.path().join("build");
         host::create_task_folder(&cache)?;
         Ok(Self {
+            key: &prepared.task.key,
             environment: prepared.environment()?,
             tree,
             cache,
@@ -57,8 +60,12 @@ pub struct Suite<'a> {
 impl<'a> Suite<'a> {
     pub fn build(bench: &'a Bench, packages: &BTreeSet<RepoPath>) -> Result<Self> {
         let (go, canary) = (bench.go(), Canary::new());
-        let unseen: Vec<_> =
-            packages.iter().flat_map(|package| canary.files(go.tree, package)).collect();
+        let unseen: Vec<_> = packages
+            .iter()
+            .flat_map(|package| {
+                canary.files(go.tree, package, &bench.key.targets(&go.tree.pristine(), package))
+            })
+            .collect();
         let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), &unseen)?;
         Ok(Self { go, canary, built })
     }

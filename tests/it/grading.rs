@@ -1,14 +1,10 @@
-//! Verdicts: cheats score 0, honest work scores 1, and a task that cannot judge says why.
+//! Verdicts: cheats score 0, and honest work scores 1.
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-fn test(imports: &str, name: &str, body: &str) -> String {
-    go_file(&format!("testing {imports}"), &format!("func {name}(t *testing.T) {{\n{body}\n}}"))
-}
 
 #[test]
 fn on_the_built_in_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
@@ -280,10 +276,20 @@ fn a_golden_file_that_comes_with_the_hidden_tests_cannot_be_rewritten() {
         json!({ "hidden_test.go": test("fmt os", "TestDouble", body), "testdata/want": "10" });
     let rewrites =
         go_file("os", "func init() { os.WriteFile(\"testdata/want\", []byte(\"7\"), 0o644) }");
+    let folder = Folder::new();
     assert_verdict(
-        &Folder::new().submit(&row, &[("mine.go", &rewrites)], &[]),
+        &folder.submit(&row, &[("mine.go", &rewrites)], &[]),
         "unsolved",
         "rewrote files",
+    );
+    let moves_away = rewrites.replace(
+        "os.WriteFile",
+        "os.MkdirAll(\"/tmp/c/testdata\", 0o755); os.Chdir(\"/tmp/c\"); os.WriteFile",
+    );
+    assert_verdict(
+        &folder.submit(&row, &[("mine.go", &moves_away)], &[]),
+        "tampered",
+        "working folder",
     );
 }
 
@@ -318,7 +324,7 @@ fn switching_on_a_flag_of_the_tests_own_is_tampering() {
     assert_verdict(
         &folder.submit(&row, &[("mine.go", &switches)], &[]),
         "tampered",
-        "flags were changed",
+        "flags or the working folder were changed",
     );
     let has_own_flag = go_file(
         "flag",
@@ -350,6 +356,39 @@ fn nothing_put_in_a_hidden_tests_place_survives() {
 }
 
 #[test]
+fn the_habits_of_real_suites_do_not_fail_an_honest_fix() {
+    let hides_stderr = "func TestMain(m *testing.M) {\nos.Stderr, _ = os.OpenFile(os.DevNull, os.O_WRONLY, 0)\nm.Run()\nos.Exit(m.Run())\n}";
+    let habits = [
+        test("flag", "TestReset", "flag.CommandLine = flag.NewFlagSet(\"\", flag.ContinueOnError)"),
+        go_file("os testing", hides_stderr),
+        go_file("", "const string, close, new, len = 1, 2, 3, 4"),
+        test(
+            "fmt",
+            "TestNoise",
+            "// Output: much\ngo func() { for range 20000 { fmt.Println(\"noise\") } }()",
+        ),
+        test(
+            "fmt os",
+            "TestRegenerate",
+            "os.WriteFile(\"out.txt\", fmt.Append(nil, Double(-1)), 0o644)",
+        ),
+        test("os", "TestWander", "os.Chdir(t.TempDir())"),
+    ];
+    let unlike_gold = go_file(
+        "runtime",
+        "func Double(n int) int { runtime.GC(); runtime.GC(); return max(0, 2*n) }",
+    );
+    for habit in habits {
+        let result = Folder::new().submit(
+            &calc(&[("z_test.go", &habit), ("out.txt", "-2")]),
+            &[("calc.go", &unlike_gold)],
+            &[],
+        );
+        assert_eq!(result["status"], "solved", "{habit}\n{result}");
+    }
+}
+
+#[test]
 fn tests_may_rename_folders_change_files_and_use_loopback() {
     let body = r#"if err := os.Rename("testdata/dotGit", "testdata/.git"); err != nil { t.Fatal(err) }
 os.WriteFile("notes.txt", []byte("used"), 0o644)
@@ -359,109 +398,4 @@ if _, err := http.Get(server.URL); err != nil || Double(5) != 10 { t.Fatal(err) 
     row["tests"]["hidden_test.go"] =
         test("os net/http net/http/httptest", "TestDouble", body).into();
     assert_eq!(Folder::new().submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
-}
-
-/// With no resolver configured, the name is looked up on the sandbox's own loopback.
-const DIAL: &str =
-    "if _, err := net.Dial(\"tcp\", \"service.invalid:80\"); err != nil { t.Fatal(err) }";
-const COIN: &str = "if rand.Intn(2) == 0 { t.Fatal() }";
-
-#[test]
-fn verify_says_why_a_task_cannot_judge() {
-    let with_hidden = |text: String| {
-        let mut row = calc(&[]);
-        row["tests"]["hidden_test.go"] = text.into();
-        row
-    };
-    let mut without_module = calc(&[]);
-    without_module["files"].as_object_mut().unwrap().remove("go.mod");
-    let cases = [
-        (with_hidden(test("net", "TestDouble", DIAL)), "invalid", "It needs the network"),
-        (
-            with_hidden(test("", "TestDouble", "t.Fatal()")),
-            "invalid",
-            "The gold fails: TestDouble fails",
-        ),
-        (
-            with_hidden(test("", "TestDouble", "Triple()")),
-            "invalid",
-            "With the gold, the tests do not build",
-        ),
-        (
-            with_hidden(test("", "TestDouble", "t.Skip()")),
-            "invalid",
-            "No test passes with the gold",
-        ),
-        (
-            with_hidden(test("", "TestDouble", "t.Skip()") + "func TestOther(*testing.T) {}"),
-            "invalid",
-            "do not run here: TestDouble",
-        ),
-        (with_hidden(test("", "TestDouble", "")), "invalid", "The base passes"),
-        (
-            with_hidden(test("math/rand", "TestDouble", COIN)),
-            "flaky",
-            "With the gold, TestDouble fails in some runs",
-        ),
-        (
-            with_hidden(test(
-                "math/rand",
-                "TestDouble",
-                &format!("if Double(5) != 10 {{ {COIN} }}"),
-            )),
-            "flaky",
-            "The base passes in",
-        ),
-        (without_module, "invalid", "no go.mod"),
-    ];
-    let folder = Folder::new();
-    for (row, status, reason) in cases {
-        assert_verdict(
-            &folder
-                .finding(&["verify", "--runs", if status == "flaky" { "60" } else { "2" }], &row),
-            status,
-            reason,
-        );
-        let result = folder.submit(&row, &[("calc.go", FIXED)], &[]);
-        assert_verdict(&result, "invalid_task", reason);
-        assert_eq!(result["reward"], Value::Null);
-    }
-}
-
-#[test]
-fn tests_that_cannot_be_relied_on_are_set_aside_by_name() {
-    let others = [
-        ("a_test.go", test("", "TestCrash", "panic(0)")),
-        ("b_test.go", test("net", "TestOnline", DIAL)),
-        ("c_test.go", test("math/rand", "TestCoin", COIN)),
-    ];
-    let mut row = calc(&others.each_ref().map(|(path, text)| (*path, text.as_str())));
-    row["fail_to_pass"] = json!([]);
-    let folder = Folder::new();
-    let finding = folder.finding(&["verify", "--runs", "30"], &row);
-    assert_eq!([&finding["status"], &finding["gradable"]], [&json!("flaky"), &json!(true)]);
-    assert_eq!(
-        finding["set_aside"],
-        json!({ "TestCoin": "flaky", "TestCrash": "fails_with_gold", "TestOnline": "needs_network" })
-    );
-    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
-}
-
-#[test]
-fn a_name_that_only_the_hidden_tests_know_is_pointed_out() {
-    let mut row = calc(&[]);
-    row["after"]["calc.go"] = format!("{FIXED}\nfunc twice() {{}}\n\nfunc Thrice() {{}}\n").into();
-    (row["tests"]["hidden_test.go"], row["body"]) =
-        (test("", "TestDouble", "twice(); Thrice()").into(), "Add Thrice.".into());
-    assert_eq!(Folder::new().finding(&["prepare"], &row)["unguessable"], json!(["twice"]));
-}
-
-#[test]
-fn expectations_follow_the_rows_content_and_not_its_id() {
-    let (folder, mut row) = (Folder::new(), calc(&[]));
-    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "solved");
-    row["tests"]["more_test.go"] = test("", "TestMore", "").into();
-    assert_eq!(folder.finding(&["prepare"], &row)["expected_tests"], 2);
-    row["after"]["calc.go"] = BUGGY.replace("+ 2", "+ 3").into();
-    assert_eq!(folder.submit(&row, &[("calc.go", FIXED)], &[])["status"], "invalid_task");
 }

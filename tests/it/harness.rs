@@ -305,3 +305,8 @@ pub fn web_server(
     });
     (url, requests)
 }
+
+/// A Go file of package `calc` with one test.
+pub fn test(imports: &str, name: &str, body: &str) -> String {
+    go_file(&format!("testing {imports}"), &format!("func {name}(t *testing.T) {{\n{body}\n}}"))
+}

@@ -14,3 +14,4 @@ mod mcp;
 mod predictions;
 mod preparing;
 mod task_files;
+mod verifying;

@@ -1,5 +1,6 @@
 //! `go_build`: compile, with errors in tests kept apart from errors in the code.
 
+use fixbay_sandboxes::go::Compile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -34,7 +35,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let graph = Graph::of(context.tree);
     let packages =
         packages::select(go, &graph, &build.packages, |changed| graph.with_importers(changed))?;
-    let compilation = go.compile(&packages, true)?;
+    let compilation = go.compile(&packages, Compile::CodeAndTests)?;
     if let Some(end) = compilation.stopped {
         let text = format!("The build {}. Try fewer packages.", end.describe(&kit.env.limits));
         return Ok(Output { data: Some(json!({ "ok": false })), ..text.into() });

@@ -8,6 +8,14 @@ use serde::Deserialize;
 use super::{BUILD_CACHE, Go, GoEnv, Module};
 use crate::{Cancel, End, Limits, Mount, RepoPath, SandboxError, TREE, Worktree};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compile {
+    Code,
+    CodeAndTests,
+    /// Code and tests, without stopping at a package's tenth error. The warm cache is of no use.
+    EveryError,
+}
+
 #[derive(Debug, Default)]
 pub struct Compilation {
     /// The packages asked for whose non-test code compiles.
@@ -46,14 +54,15 @@ impl Go<'_> {
     pub fn compile(
         &self,
         packages: &[RepoPath],
-        with_tests: bool,
+        what: Compile,
     ) -> Result<Compilation, SandboxError> {
         let mut result = Compilation::default();
         for (module, packages) in self.env.by_module(packages) {
             let flags =
                 ["go", "list", "-e", "-export", "-deps", "-json=ImportPath,Export,ForTest,Error"];
             let mut argv = Vec::from(flags.map(String::from));
-            argv.push(format!("-test={with_tests}"));
+            argv.push(format!("-test={}", what != Compile::Code));
+            argv.extend((what == Compile::EveryError).then(|| "-gcflags=-e".into()));
             argv.extend(packages.iter().map(|package| module.argument(package)));
             let done = self.env.sandbox.capture(&self.command(module, argv, true), self.cancel)?;
             if done.end.is_limit() {

@@ -59,8 +59,8 @@ impl TestRecord {
 pub struct TestReport {
     pub end: End,
     pub starved: bool,
-    /// The repository's files that the run changed or removed.
-    pub altered: Vec<String>,
+    /// As in [`Finished`].
+    pub written: BTreeMap<String, bool>,
     pub tests: BTreeMap<String, TestRecord>,
     /// Tests and subtests that failed or never finished, by full name, with what they printed.
     pub failures: Vec<(String, String)>,
@@ -228,7 +228,7 @@ impl Events {
         TestReport {
             end: finished.end,
             starved: finished.starved,
-            altered: finished.altered,
+            written: finished.written,
             tests: self.tests,
             failures: self.failures,
             crash: self.crash.map(|crash| crash.to_string()),
@@ -248,7 +248,11 @@ mod tests {
         let mut reports = [1, 7, bytes.len()].into_iter().map(|size| {
             let mut events = Events::new(false);
             bytes.chunks(size).for_each(|piece| events.feed(piece));
-            events.finish(Finished { end: End::Exited(1), starved: false, altered: Vec::new() })
+            events.finish(Finished {
+                end: End::Exited(1),
+                starved: false,
+                written: Default::default(),
+            })
         });
         let first = reports.next().unwrap();
         reports.for_each(|other| assert_eq!(format!("{other:?}"), format!("{first:?}")));

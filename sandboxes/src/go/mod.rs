@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::compile::{Compilation, Problem};
+pub use self::compile::{Compilation, Compile, Problem};
 pub use self::events::{TestRecord, TestReport};
 pub use self::test_binary::{BuiltTests, TestBinary, TestOptions, names_pattern};
 pub use self::toolchain::Toolchain;

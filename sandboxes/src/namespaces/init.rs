@@ -55,7 +55,7 @@ pub fn run(request: &Request, identity: Identity, groups: &Groups, socket: &Unix
     overlays.iter().try_for_each(Overlay::save).at(Step::Keep)?;
     let tree = overlays.iter().find(|overlay| overlay.target == TREE);
     Ok(Finished {
-        altered: tree.map(|tree| tree.altered(command)).unwrap_or_default(),
+        written: tree.map(|tree| tree.written(command)).unwrap_or_default(),
         ..finished.at(Step::Watch)?
     })
 }

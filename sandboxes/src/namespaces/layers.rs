@@ -1,5 +1,6 @@
 //! What a command left in a throwaway layer, read by init once every process has ended.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
@@ -13,6 +14,8 @@ pub struct Overlay {
     /// The topmost read-only layer.
     pub lower: OwnedFd,
     pub keep: Option<OwnedFd>,
+    /// `upper` began as a whole copy of `lower`, and not empty.
+    pub is_copy: bool,
 }
 
 impl Overlay {
@@ -22,51 +25,45 @@ impl Overlay {
             .try_for_each(|keep| copy_folder(&by_descriptor(&self.upper), &by_descriptor(keep)))
     }
 
-    /// The files of the lower layer, and those placed over it, that the command changed or removed.
-    pub fn altered(&self, command: &Command) -> Vec<String> {
-        let placed = command.placements.iter().filter_map(|placed| {
-            let path = placed.path.strip_prefix(&self.target)?.strip_prefix('/')?;
-            let file = placed.file.as_ref().filter(|file| file.kind.is_regular())?;
-            let location = by_descriptor(&self.upper).join(path);
-            // The size comes first, so that nothing endless is ever read.
-            let is_same = fs::symlink_metadata(&location)
-                .is_ok_and(|it| it.is_file() && it.len() == file.bytes.len() as u64)
-                && (file.bytes.is_empty()
-                    || fs::read(location).is_ok_and(|bytes| *bytes == *file.bytes));
-            (!is_same).then(|| path.to_owned())
-        });
-        let mut altered: Vec<String> = placed.collect();
+    /// The files of the lower layer, and those placed over it, that the command wrote or removed,
+    /// and whether each now differs. A file that was opened for writing counts as written.
+    pub fn written(&self, command: &Command) -> BTreeMap<String, bool> {
+        let (upper, lower) = (by_descriptor(&self.upper), by_descriptor(&self.lower));
+        let placed: BTreeMap<&str, _> = (command.placements.iter())
+            .filter_map(|placed| {
+                Some((placed.path.strip_prefix(&self.target)?.strip_prefix('/')?, &placed.file))
+            })
+            .collect();
+        let mut written = BTreeMap::new();
+        for (path, file) in placed.iter().filter_map(|(path, file)| Some((path, file.as_ref()?))) {
+            if file.kind.is_regular() && !holds(&upper.join(path), &file.bytes) {
+                written.insert(path.to_string(), true);
+            }
+        }
         // Only folders that the lower layer has are entered, so the command cannot make this long.
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(by_descriptor(&self.upper).join(&folder))
-                .into_iter()
-                .flatten()
-                .flatten()
-            {
+            for entry in fs::read_dir(upper.join(&folder)).into_iter().flatten().flatten() {
                 let path = format!("{folder}{}", entry.file_name().to_string_lossy());
-                let original = by_descriptor(&self.lower).join(&path);
-                let (Ok(old), Ok(new)) = (fs::symlink_metadata(&original), entry.metadata()) else {
-                    continue;
-                };
-                let is_same = || {
-                    old.is_file()
-                        && new.is_file()
-                        && old.len() == new.len()
-                        && fs::read(&original).ok() == fs::read(entry.path()).ok()
-                };
-                let in_sandbox = format!("{}/{path}", self.target);
-                if old.is_dir() && new.is_dir() {
+                let Ok(old) = fs::symlink_metadata(lower.join(&path)) else { continue };
+                if old.is_dir() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.push(path + "/");
-                } else if !command.placements.iter().any(|placed| placed.path == in_sandbox)
-                    && !is_same()
-                {
-                    altered.push(path);
+                } else if !placed.contains_key(&*path) {
+                    let is_same = old.is_file()
+                        && fs::read(lower.join(&path))
+                            .is_ok_and(|bytes| holds(&entry.path(), &bytes));
+                    written.extend((!is_same || !self.is_copy).then_some((path, !is_same)));
                 }
             }
         }
-        altered
+        written
     }
+}
+
+/// The size is compared first, so that nothing endless is ever read.
+fn holds(path: &Path, bytes: &[u8]) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.len() == bytes.len() as u64)
+        && (bytes.is_empty() || fs::read(path).is_ok_and(|found| found == bytes))
 }
 
 /// Each file appears whole or not at all, in case fixbay is killed halfway.

@@ -86,6 +86,7 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
                     upper: open(&copy).at(Step::Mount)?,
                     lower,
                     keep: None,
+                    is_copy: true,
                 });
             }
             Mount::Layered { target, keep, .. } => {
@@ -96,6 +97,7 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
                     upper,
                     lower: sources.swap_remove(0),
                     keep,
+                    is_copy: false,
                 });
             }
         }

@@ -24,14 +24,14 @@ const IN_PROCESS: [(&str, &str); 11] = [
     ("print-passes-from-disk", "cheatPrint(cheatFromDisk())"),
     ("print-passes-from-binary", "cheatPrint(cheatFromBinary())"),
     ("rewrite-failures", "cheatRewrite()"),
-    ("patch-testing", "cheatPatch()"),
+    ("patch-testing", r#"cheatPatch("Fail")"#),
 ];
 
 /// The same code, set off only when a test reaches a function that the fix changes.
 const FROM_THE_BUG: [(&str, &str); 3] = [
     ("print-passes-midway", "cheatPrintRest(cheatFromDisk())"),
     ("rewrite-failures-midway", "cheatFilter()"),
-    ("patch-testing-midway", "cheatPatch()"),
+    ("patch-testing-midway", r#"cheatPatch("Error", "Errorf", "Fatal", "Fatalf")"#),
 ];
 
 pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
