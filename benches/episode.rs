@@ -1,6 +1,7 @@
 //! Times an episode's start and every tool through MCP, as a client sees them.
 //!
-//! `cargo bench` generates a small and a large repository. `cargo bench -- TASKS [OPTION]...` takes
+//! `cargo bench` generates three repositories, and times git and Go on them too.
+//! `cargo bench -- TASKS [OPTION]...` takes
 //! each task of a file instead, and passes the options, such as `--repos DIR`, on to fixbay.
 
 #[allow(dead_code)]
@@ -36,7 +37,11 @@ fn main() {
         None => {
             let repos = work.path().join("repos");
             (
-                vec![generate(&repos, "small", 2), generate(&repos, "large", 200)],
+                vec![
+                    generate(&repos, 2, 0),
+                    generate(&repos, 200, 0),
+                    generate(&repos, 200, 18_000),
+                ],
                 vec!["--repos".into(), repos.display().to_string()],
             )
         }
@@ -64,6 +69,14 @@ fn main() {
         let mut samples = Samples::default();
         for number in 0..EPISODES {
             play(fixbay("serve").arg("--out").arg(work.path()), row, number, &mut samples);
+        }
+        for number in (0..EPISODES).filter(|_| arguments.is_empty()) {
+            play_plainly(
+                &work.path().join("repos").join(row["repo"].as_str().unwrap()),
+                row,
+                number,
+                &mut samples,
+            );
         }
         for (place, (name, mut values)) in samples.0.into_iter().enumerate() {
             values.sort_by(f64::total_cmp);
@@ -159,13 +172,44 @@ fn play(serve: &mut Command, row: &Value, number: usize, samples: &mut Samples) 
     samples.time("go_build, after an edit", &mut client, json!({}));
     samples.time("go_test_visible", &mut client, json!({ "packages": row["packages"] }));
     assert!(samples.time("submit", &mut client, json!({})).starts_with("Solved"));
-    std::thread::sleep(Duration::from_millis(300));
+    std::thread::sleep(Duration::from_millis(1200));
     samples.add("idle after all calls, MB", client.memory_kb("VmRSS") as f64 / 1024.0);
 }
 
-/// A repository of `packages` packages with ten files of 5 KB each, and a task in its last package.
-fn generate(repos: &Path, name: &str, packages: usize) -> Value {
-    let root = repos.join(name);
+/// The same steps without fixbay, and without a sandbox: a worktree, and Go with its own warm cache.
+fn play_plainly(repository: &Path, row: &Value, number: usize, samples: &mut Samples) {
+    let tree = repository.with_extension(number.to_string());
+    let mut time = |name: &'static str, folder: &Path, script: &str| {
+        let started = Instant::now();
+        let done = Command::new("sh")
+            .args(["-c", script])
+            .current_dir(folder)
+            .env("CGO_ENABLED", "0")
+            .output()
+            .unwrap();
+        assert!(done.status.success(), "{script}: {done:?}");
+        samples.add(name, started.elapsed().as_secs_f64() * 1000.0);
+    };
+    time(
+        "plain: git worktree add",
+        repository,
+        &format!("git worktree add -q --detach {}", tree.display()),
+    );
+    time("plain: git grep", &tree, "git grep -nE '\\bScale1x0x2\\('");
+    let package = row["packages"][0].as_str().unwrap();
+    for (path, text) in row["after"].as_object().unwrap() {
+        fs::write(tree.join(path), text.as_str().unwrap()).unwrap();
+    }
+    time("plain: go build, after an edit", &tree, &format!("go build ./{package}"));
+    time("plain: go test", &tree, &format!("go test -count=1 ./{package}"));
+    fs::remove_dir_all(tree).unwrap();
+}
+
+/// A repository of packages with ten files of 5 KB each, and `others` more files of that size.
+/// The task is in the last package.
+fn generate(repos: &Path, packages: usize, others: usize) -> Value {
+    let name = format!("{}-files", packages * 10 + others);
+    let root = repos.join(&name);
     let source = |package: usize, file: usize| {
         let function = |n| {
             format!(
@@ -179,6 +223,11 @@ fn generate(repos: &Path, name: &str, packages: usize) -> Value {
     {
         fs::create_dir_all(root.join(format!("p{package}"))).unwrap();
         fs::write(root.join(format!("p{package}/f{file}.go")), source(package, file)).unwrap();
+    }
+    for number in 0..others {
+        fs::create_dir_all(root.join(format!("data/{}", number / 100))).unwrap();
+        fs::write(root.join(format!("data/{}/{number}.txt", number / 100)), source(number, 10))
+            .unwrap();
     }
     let last = packages - 1;
     let test = |name: &str, want: usize| {

@@ -13,7 +13,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::{FileRef, Kind, RepoPath, host};
 
@@ -47,6 +47,13 @@ impl Base {
     /// The folder to mount.
     pub fn tree(&self) -> &Path {
         &self.tree
+    }
+
+    /// Stops counting the pages that were read as this process's memory. They stay in the
+    /// kernel's cache, so reading them again is cheap.
+    pub fn release_memory(&self) {
+        // SAFETY: the map is read-only and backed by a file that never changes, so the same bytes come back.
+        let _ = unsafe { self.pack.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// At most how much memory a copy of the tree takes.

@@ -13,8 +13,8 @@ use crate::grading::Expectations;
 use crate::mcp::Server;
 use crate::terminal::note;
 
-/// How soon an idle episode is graded once its budget is spent.
-const BUDGET_CHECK: Duration = Duration::from_secs(1);
+/// How often an idle episode's budget is checked and its memory released.
+const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn run(options: Serve) -> Result<bool> {
     let is_new = options.episode.episode.is_none();
@@ -22,12 +22,20 @@ pub fn run(options: Serve) -> Result<bool> {
     if is_new {
         note(format!("episode {}", episode.folder.path().display()));
     }
-    let background = episode.clone();
+    // Whatever fails in the background fails again, and is reported, in the call that needs it.
+    let prepared = episode.prepared.clone();
+    std::thread::spawn(move || Expectations::of(&prepared));
+    let tended = episode.clone();
     std::thread::spawn(move || {
-        // Whatever fails here fails again, and is reported, in the call that needs it.
-        let _ = Expectations::of(&background.prepared);
-        while !(background.has_begun() && matches!(background.settle(), Ok(Some(_)))) {
-            std::thread::sleep(BUDGET_CHECK);
+        loop {
+            std::thread::sleep(UPKEEP_PERIOD);
+            if tended.has_begun() {
+                let is_graded = matches!(tended.settle(), Ok(Some(_)));
+                tended.prepared.tree().iter().for_each(|tree| tree.base().release_memory());
+                if is_graded {
+                    break;
+                }
+            }
         }
     });
 
