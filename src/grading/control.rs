@@ -4,24 +4,19 @@
 //! it fail.
 
 use anyhow::Result;
-use fixbay_sandboxes::RepoPath;
+
 use fixbay_sandboxes::go::TestReport;
 
-use super::expectations::Package;
+use super::run::Run;
 use super::suite::{Bench, Suite};
 use crate::prepare::Prepared;
 
 const TRIES: usize = 5;
 
-/// Whether the load on this machine is enough to explain every failure in `report`.
-pub fn load_explains(
-    prepared: &Prepared,
-    folder: &RepoPath,
-    expected: &Package,
-    report: &TestReport,
-) -> Result<bool> {
-    let failed: Vec<&String> =
-        report.failed_tests().filter(|name| expected.tests.contains_key(*name)).collect();
+/// Whether the load on this machine is enough to explain every failure in a run.
+pub fn load_explains(prepared: &Prepared, run: &Run) -> Result<bool> {
+    let &Run { folder, expected, ref report } = run;
+    let failed: Vec<&String> = run.failed_tests().collect();
     if !report.starved || report.end.is_limit() || report.end.is_success() {
         return Ok(false);
     }

@@ -50,9 +50,9 @@ pub(super) struct Package {
     pub set_aside: BTreeMap<String, SetAside>,
     /// The repository's files that the tests themselves write.
     pub written: BTreeSet<String>,
-    /// What the canaries said in every gold run. Only that much is asked of a submission.
+    /// What the canary said in every gold run. Only that much is asked of a submission.
     pub testimony: Testimony,
-    /// With the gold, the canary's own run reports its failure.
+    /// With the gold, the canary's second run reports its failure.
     pub canary_fails: bool,
     /// With the gold, that run also exits with an error.
     pub canary_fails_process: bool,

@@ -10,6 +10,7 @@ mod expectations;
 mod judge;
 mod key;
 mod learning;
+mod run;
 mod submission;
 mod suite;
 mod verdict;
