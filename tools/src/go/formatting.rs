@@ -49,7 +49,11 @@ pub fn format_ranges(
                 .collect(),
         };
         for (item, neat) in pairs {
-            splices.replace(item.start..item.end, &formatted[neat.start..neat.end]);
+            // A declaration's line comment may be aligned with neighbours that gofmt was not shown.
+            let keeps_gap = !item.is_member() && text[item.code_end..item.end].starts_with(' ');
+            let (end, neat_end) =
+                if keeps_gap { (item.code_end, neat.code_end) } else { (item.end, neat.end) };
+            splices.replace(item.start..end, &formatted[neat.start..neat_end]);
         }
     }
     Ok(Some(splices.apply(&text).0))
