@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
-use fixbay_sandboxes::Sandbox;
+
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, Lines};
 use crate::grading::{Status, Verdict};
-use crate::settings::keep_secret;
+use crate::prepare::Prepared;
+use crate::settings::{SandboxKind, keep_secret};
 
 /// The version of every stored format: results, episodes and logs.
 pub const FORMAT: u32 = 1;
@@ -63,7 +64,7 @@ pub struct Outcome {
     pub ended: Ending,
     pub calls: u32,
     pub seconds: f64,
-    pub sandbox: String,
+    pub sandbox: SandboxKind,
     pub toolchain: Option<String>,
     pub fixbay: String,
 }
@@ -102,6 +103,7 @@ impl AttemptFolder {
     /// Stores a verdict with its patch, then lists it in `results.jsonl`.
     pub fn record(
         &self,
+        prepared: &Prepared,
         attempt: Attempt,
         verdict: Verdict,
         patch: &[u8],
@@ -133,7 +135,7 @@ impl AttemptFolder {
             ended,
             calls,
             seconds: (seconds * 1000.0).round() / 1000.0,
-            sandbox: Sandbox::KIND.into(),
+            sandbox: prepared.settings.sandbox,
             toolchain: verdict.toolchain,
             fixbay: env!("CARGO_PKG_VERSION").into(),
         })

@@ -2,6 +2,7 @@
 //! can take it up.
 
 use std::path::{self, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use clap::value_parser;
@@ -21,8 +22,8 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", env = "FIXBAY_CACHE")]
     pub cache: Option<PathBuf>,
     /// How task code is isolated
-    #[arg(long, value_name = "KIND", default_value = Sandbox::KIND, value_parser = [Sandbox::KIND])]
-    pub sandbox: String,
+    #[arg(long, value_name = "KIND", env = "FIXBAY_SANDBOX", default_value = "namespaces")]
+    pub sandbox: SandboxKind,
     /// For one build or test command
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().seconds, value_parser = value_parser!(u64).range(1..=86_400))]
     pub timeout: u64,
@@ -51,6 +52,15 @@ pub struct Rules {
     pub max_seconds: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxKind {
+    /// Linux's own, with nothing to install
+    Namespaces,
+    /// Docker or Podman, for hosts without user namespaces
+    Container,
+}
+
 pub const AGENTIC: &str = "agentic";
 
 impl Settings {
@@ -76,6 +86,13 @@ impl Settings {
         Cache::open(self.cache.as_deref().unwrap_or(path::Path::new("")))
     }
 
+    /// What is learnt about the machine is shared by the whole process.
+    pub fn sandbox(&self) -> Sandbox {
+        static BACK_ENDS: LazyLock<[Sandbox; 2]> =
+            LazyLock::new(|| [Sandbox::namespaces(), Sandbox::container()]);
+        BACK_ENDS[self.sandbox as usize].clone()
+    }
+
     pub fn limits(&self) -> Limits {
         let (seconds, memory_mb, disk_mb, processes) =
             (self.timeout, self.memory, self.disk, self.processes);
@@ -92,11 +109,4 @@ pub fn keep_secret(path: &path::Path) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The running binary is the helper even if its file has since been replaced.
-pub fn sandbox() -> Sandbox {
-    static SHARED: std::sync::LazyLock<Sandbox> =
-        std::sync::LazyLock::new(|| Sandbox::new("/proc/self/exe"));
-    SHARED.clone()
 }

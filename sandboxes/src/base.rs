@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use memmap2::{Mmap, UncheckedAdvice};
 
-use crate::{FileRef, Kind, RepoPath, host};
+use crate::{FileRef, Kind, RepoPath, TREE, host};
 
 /// A record is four little-endian words: where the path starts, where the bytes start, where they
 /// end, and the kind.
@@ -23,10 +23,13 @@ const RECORD_BYTES: usize = 32;
 const KINDS: [Kind; 4] = [Kind::Plain, Kind::Executable, Kind::Symlink, Kind::Submodule];
 
 /// One date for every file: it says nothing about the commit, and lets Go cache its package index.
-const FILE_DATE: Duration = Duration::from_secs(1_577_836_800);
+pub const FILE_DATE: Duration = Duration::from_secs(1_577_836_800);
+
+const LOCATION: &str = "location";
 
 pub struct Base {
     tree: PathBuf,
+    location: String,
     pack: Mmap,
     records_at: usize,
     count: usize,
@@ -41,12 +44,21 @@ impl Base {
         let count = u64::from_le_bytes(*pack.last_chunk().ok_or_else(damaged)?) as usize;
         let records_at =
             (pack.len() - 8).checked_sub(count.saturating_mul(RECORD_BYTES)).ok_or_else(damaged)?;
-        Ok(Self { tree: folder.join("tree"), pack, records_at, count })
+        let location = match fs::read_to_string(folder.join(LOCATION)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => TREE.into(),
+            read => read?,
+        };
+        Ok(Self { tree: folder.join("tree"), location, pack, records_at, count })
     }
 
     /// The folder to mount.
     pub fn tree(&self) -> &Path {
         &self.tree
+    }
+
+    /// Where commands find the tree.
+    pub fn location(&self) -> &str {
+        &self.location
     }
 
     /// Stops counting the pages that were read as this process's memory. They stay in the
@@ -102,6 +114,11 @@ impl BaseWriter {
         fs::create_dir(&tree)?;
         let pack = BufWriter::new(fs::File::create_new(folder.join("pack"))?);
         Ok(Self { tree, pack, written: 0, records: Vec::new(), links: Vec::new() })
+    }
+
+    /// Puts the tree somewhere other than [`TREE`], for an environment that expects it there.
+    pub fn locate(&self, location: &str) -> io::Result<()> {
+        fs::write(self.tree.with_file_name(LOCATION), location)
     }
 
     pub fn add(&mut self, path: &RepoPath, file: FileRef<'_>) -> io::Result<()> {

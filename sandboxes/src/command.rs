@@ -14,12 +14,41 @@ pub struct Command {
     pub folder: String,
     /// Added to `HOME`, `USER`, `PWD` and the like. Nothing is inherited from fixbay.
     pub env: Vec<(String, String)>,
+    /// An image's files, to serve as a throwaway root in place of the host's programs.
+    pub root: Option<PathBuf>,
     pub mounts: Vec<Mount>,
+    /// The target of the mount that holds the tree, if one does.
+    pub tree: String,
     #[serde(skip)]
     pub placements: Vec<Placement>,
+    pub covers: Vec<Cover>,
     pub limits: Limits,
     /// Send standard error down standard output's pipe, which keeps their order.
     pub merge_output: bool,
+    /// Bring back what is in the tree's throwaway layer and in /tmp at the end.
+    pub harvest: bool,
+}
+
+impl Command {
+    /// Every host path that the sandbox is made from, and whether it is written to.
+    pub(crate) fn sources(&mut self) -> impl Iterator<Item = (&mut PathBuf, bool)> {
+        let mounted = self.mounts.iter_mut().flat_map(|mount| match mount {
+            Mount::ReadOnly { source, .. } | Mount::Copied { source, .. } => vec![(source, false)],
+            Mount::Writable { source, .. } => vec![(source, true)],
+            Mount::Layered { layers, keep, .. } => {
+                let layers = layers.iter_mut().map(|layer| (layer, false));
+                layers.chain(keep.iter_mut().map(|keep| (keep, true))).collect()
+            }
+        });
+        mounted.chain(self.root.iter_mut().map(|root| (root, false)))
+    }
+}
+
+/// Hides a file or folder of the sandbox behind one of the tree, or behind an empty one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cover {
+    pub target: String,
+    pub with: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,8 +76,9 @@ pub enum Mount {
     },
 }
 
-/// A file to write, or to delete, after mounting and before the command starts.
-#[derive(Clone, Debug)]
+/// A file to write, or to delete, after mounting and before the command starts. A submodule stands
+/// for a folder, which keeps what it already holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub path: String,
     pub file: Option<File>,
@@ -131,6 +161,27 @@ pub struct Finished {
     pub starved: bool,
     /// The tree's files that it wrote or removed in its throwaway view, and whether each now differs.
     pub written: BTreeMap<String, bool>,
+    pub harvest: Harvest,
+}
+
+impl From<End> for Finished {
+    fn from(end: End) -> Self {
+        Self { end, starved: false, written: BTreeMap::new(), harvest: Harvest::default() }
+    }
+}
+
+/// The placements that lead from the tree's layers and an empty /tmp to how a command left them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Harvest {
+    /// If not, there was too much, and there are no placements.
+    pub is_whole: bool,
+    #[serde(skip)]
+    pub placements: Vec<Placement>,
+}
+
+impl Harvest {
+    pub const MAX_BYTES: u64 = 64 << 20;
+    pub const MAX_FILES: usize = 10_000;
 }
 
 /// A finished command with its output.

@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use rustix::process::{Resource, Rlimit, Signal};
 use walkdir::WalkDir;
 
-use crate::namespaces::{Identity, TASK_ID};
+use crate::linux::{Identity, TASK_ID};
 
 /// A trusted program, such as git, that cannot outlive fixbay or read its standard input.
 /// The thread that starts it must be the one that waits for it.
@@ -69,7 +69,8 @@ pub fn make_layer(folder: &Path, date: SystemTime) -> io::Result<()> {
     Ok(())
 }
 
-fn hand_over(path: &Path) -> io::Result<()> {
+/// Gives one file or folder to the user that commands run as.
+pub fn hand_over(path: &Path) -> io::Result<()> {
     match Identity::current() {
         Identity::Root => std::os::unix::fs::lchown(path, Some(TASK_ID), Some(TASK_ID)),
         _ => Ok(()),

@@ -5,20 +5,25 @@
 mod base;
 mod cancel;
 mod command;
+mod container;
 mod excerpt;
 pub mod go;
 pub mod host;
-mod namespaces;
+mod linux;
 mod path;
+mod sandbox;
 mod worktree;
 
-pub use base::{Base, BaseWriter};
+pub use base::{Base, BaseWriter, FILE_DATE};
 pub use cancel::Cancel;
-pub use command::{Captured, Command, End, Finished, Limits, Mount, Placement, Stream};
+pub use command::{
+    Captured, Command, Cover, End, Finished, Harvest, Limits, Mount, Placement, Stream,
+};
 pub use excerpt::Excerpt;
-pub use namespaces::{Sandbox, SandboxError, enter_if_helper};
+pub use linux::{SandboxError, enter_if_helper};
 pub use path::{PathError, RepoPath};
+pub use sandbox::Sandbox;
 pub use worktree::{Changes, File, FileRef, Kind, MAX_FILE_BYTES, Worktree};
 
-/// Where every sandbox has the tree. Go's cache keys hold the folder, so it never varies.
+/// Where a sandbox has the tree, unless it comes from an image. Go's cache keys hold the folder.
 pub const TREE: &str = "/repo";

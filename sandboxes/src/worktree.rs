@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Base, Mount, PathError, Placement, RepoPath, TREE};
+use crate::{Base, Command, Mount, PathError, Placement, RepoPath};
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_CHANGED_BYTES: usize = 64 << 20;
@@ -144,7 +145,7 @@ impl Worktree {
 
     fn walk(&self, text: &str, follow_last: bool) -> Result<RepoPath, PathError> {
         let outside = || PathError::Outside(text.into());
-        let relative = match text.strip_prefix(TREE) {
+        let relative = match text.strip_prefix(self.base.location()) {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
             _ if text.starts_with('/') => return Err(outside()),
             _ => text,
@@ -228,16 +229,15 @@ impl Worktree {
         }
     }
 
-    /// The mount and the placements that give a command this tree. Its writes are thrown away.
-    pub fn staged(&self) -> (Mount, Vec<Placement>) {
-        let mount = Mount::Layered {
-            layers: vec![self.base.tree().into()],
-            target: TREE.into(),
-            keep: None,
-        };
+    /// Gives a command this tree, over layers with further files. Its writes are thrown away.
+    pub fn stage(&self, command: &mut Command, beneath: &[PathBuf]) {
+        let target = self.base.location();
+        let layers = [&[self.base.tree().into()], beneath].concat();
+        command.mounts.push(Mount::Layered { layers, target: target.into(), keep: None });
+        command.tree = target.into();
         let (written, deleted): (Vec<_>, Vec<_>) = (self.changes.iter())
-            .map(|(path, file)| Placement { path: path.in_sandbox(), file: file.clone() })
+            .map(|(path, file)| Placement { path: format!("{target}/{path}"), file: file.clone() })
             .partition(|placement| placement.file.is_some());
-        (mount, [deleted, written].concat())
+        command.placements.extend(deleted.into_iter().chain(written));
     }
 }

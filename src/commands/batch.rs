@@ -11,7 +11,6 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use crate::cli::Batch;
 use crate::prepare::Prepared;
 use crate::results::{Outcome, Score};
-use crate::settings::sandbox;
 use crate::task::Task;
 use crate::terminal::{print, visible};
 
@@ -44,7 +43,7 @@ impl<'a> Jobs<'a> {
             .map(|task| Prepared::new(task, settings))
             .collect::<Result<Vec<_>>>()?;
         tasks.iter().try_for_each(Prepared::check)?;
-        sandbox().probe(settings.open_cache()?.root())?;
+        settings.sandbox().probe(settings.open_cache()?.root())?;
         Ok((Self { options, bars: MultiProgress::new() }, tasks))
     }
 

@@ -8,7 +8,6 @@ use serde_json::json;
 use crate::cache::Cache;
 use crate::cli::Machine;
 use crate::prepare::installed_go;
-use crate::settings::sandbox;
 use crate::terminal::print;
 
 /// The standard library and one large task, compiled.
@@ -17,7 +16,7 @@ const MIN_FREE_BYTES: u64 = 2 << 30;
 pub fn run(mut options: Machine) -> Result<bool> {
     options.settings.resolve()?;
     let cache = options.settings.open_cache()?;
-    let sandbox = sandbox();
+    let sandbox = options.settings.sandbox();
     let started = sandbox
         .probe(cache.root())
         .map(|()| format!("starts; task code runs as {}", sandbox.task_user()));

@@ -86,6 +86,7 @@ fn grade(
         sealed: false,
     };
     AttemptFolder::create(out)?.record(
+        prepared,
         attempt,
         verdict,
         &patch,

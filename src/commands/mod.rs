@@ -21,7 +21,6 @@ use serde_json::json;
 use crate::cli::{Batch, Command, Gc, Resumable, Single};
 use crate::episode::Episode;
 use crate::prepare::Prepared;
-use crate::settings::sandbox;
 use crate::terminal::print;
 
 pub fn run(command: Command) -> Result<ExitCode> {
@@ -57,7 +56,7 @@ fn list_tasks(mut options: Batch) -> Result<bool> {
 
 fn collect_garbage(mut options: Gc) -> Result<bool> {
     options.machine.settings.resolve()?;
-    sandbox().sweep();
+    options.machine.settings.sandbox().sweep();
     let collected = options.machine.settings.open_cache()?.collect(options.max_size)?;
     let over = if options.max_size.is_some_and(|most| collected.kept_bytes > most + (1 << 20)) {
         ", which is in use"
@@ -81,7 +80,7 @@ fn choose_task(options: &mut Single) -> Result<Prepared> {
     let prepared =
         Prepared::new(options.selection.load_one(&options.settings)?, &options.settings)?;
     prepared.check()?;
-    sandbox().probe(prepared.cache.root())?;
+    options.settings.sandbox().probe(prepared.cache.root())?;
     Ok(prepared)
 }
 

@@ -87,6 +87,7 @@ fn try_suite(prepared: &Prepared, out: Option<&Path>) -> Result<Vec<Trial>> {
             };
             let effort = (Ending::Prediction, 0, started.elapsed().as_secs_f64());
             AttemptFolder::create(out)?.record(
+                prepared,
                 attempt,
                 verdict,
                 &patch::render(&variant.tree)?,

@@ -198,6 +198,7 @@ impl Episode {
         match self.folder.outcome()? {
             Some(outcome) => Ok(outcome),
             None => self.folder.record(
+                &self.prepared,
                 self.description.attempt.clone(),
                 verdict,
                 b"",
@@ -296,7 +297,13 @@ impl Episode {
         // Another process may have unsealed the episode since this one read its description.
         let Description { attempt, .. } =
             serde_json::from_slice(&fs::read(self.folder.path().join(DESCRIPTION))?)?;
-        let outcome = self.folder.record(attempt, verdict, &patch::render(&state.tree)?, effort)?;
+        let outcome = self.folder.record(
+            &self.prepared,
+            attempt,
+            verdict,
+            &patch::render(&state.tree)?,
+            effort,
+        )?;
         let _ = self.prepared.cache.discard(Shelf::Episodes, &cache::key(self.folder.path()));
         Ok(outcome)
     }

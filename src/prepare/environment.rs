@@ -20,7 +20,6 @@ use super::modules::Dependencies;
 use super::toolchain::{HeldToolchain, default_go, go_for};
 use super::{NotNow, Prepared, base};
 use crate::cache::{self, Entry, Shelf};
-use crate::settings::sandbox;
 
 /// Go touches a cache file that is over an hour old, which makes an overlay copy it. These are
 /// dated 2100.
@@ -96,7 +95,7 @@ impl Environment {
 fn go_env(prepared: &Prepared, modules: Vec<Module>, folder: &Path) -> GoEnv {
     let (module_cache, build_cache) = (folder.join("modules"), folder.join("build"));
     GoEnv {
-        sandbox: sandbox(),
+        sandbox: prepared.settings.sandbox(),
         limits: prepared.settings.limits(),
         modules,
         module_cache,

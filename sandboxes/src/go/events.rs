@@ -248,11 +248,7 @@ mod tests {
         let mut reports = [1, 7, bytes.len()].into_iter().map(|size| {
             let mut events = Events::new(false);
             bytes.chunks(size).for_each(|piece| events.feed(piece));
-            events.finish(Finished {
-                end: End::Exited(1),
-                starved: false,
-                written: Default::default(),
-            })
+            events.finish(End::Exited(1).into())
         });
         let first = reports.next().unwrap();
         reports.for_each(|other| assert_eq!(format!("{other:?}"), format!("{first:?}")));

@@ -81,13 +81,12 @@ impl GoEnv {
     /// A command in `module`'s folder with the tree and the modules, and no build cache yet.
     fn command(&self, tree: &Worktree, module: &Module, argv: Vec<String>) -> Command {
         let mut command = module.toolchain.command(argv, self.limits);
-        let (mount, placements) = tree.staged();
-        command.mounts.push(mount);
+        tree.stage(&mut command, &[]);
         command.mounts.push(Mount::ReadOnly {
             source: self.module_cache.clone(),
             target: MODULE_CACHE.into(),
         });
-        command.placements.extend(placements);
+
         command.env.extend(module.env.iter().cloned());
         command.folder = module.folder.in_sandbox();
         command
@@ -105,6 +104,13 @@ pub struct Go<'a> {
 }
 
 impl Go<'_> {
+    /// Any program at the tree's root, with Go at hand.
+    pub fn any_command(&self, argv: Vec<String>) -> Command {
+        let root = RepoPath::root();
+        let module = self.env.module_of(&root).unwrap_or(&self.env.modules[0]);
+        Command { folder: root.in_sandbox(), ..self.command(module, argv, false) }
+    }
+
     fn command(&self, module: &Module, argv: Vec<String>, keep_cache: bool) -> Command {
         let mut command = self.env.command(self.tree, module, argv);
         command.mounts.push(Mount::Layered {

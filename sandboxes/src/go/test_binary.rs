@@ -215,9 +215,7 @@ impl Go<'_> {
         let finished =
             match self.env.sandbox.run(command, self.cancel, &mut |_, bytes| events.feed(bytes)) {
                 // Source can be written that links into a program which the kernel will not load.
-                Err(error) if error.is_bad_program() => {
-                    Finished { end: End::Exited(127), starved: false, written: Default::default() }
-                }
+                Err(error) if error.is_bad_program() => Finished::from(End::Exited(127)),
                 finished => finished?,
             };
         Ok(events.finish(finished))

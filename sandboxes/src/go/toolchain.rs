@@ -66,7 +66,7 @@ impl Toolchain {
             mounts,
             placements,
             limits,
-            merge_output: false,
+            ..Command::default()
         }
     }
 

@@ -16,6 +16,8 @@ pub enum SandboxError {
     Failed(Failure),
     #[error("the sandbox was killed from outside before it could report")]
     Vanished,
+    #[error("the container engine failed: {0}")]
+    Engine(String),
     #[error("cannot run a sandbox: {0}")]
     Io(#[from] io::Error),
 }
@@ -153,7 +155,16 @@ impl fmt::Display for Failure {
         };
         write!(out, "the sandbox cannot {action}: {}", self.cause)?;
         let setting = |name: &str| fs::read_to_string(format!("/proc/{name}")).unwrap_or_default();
-        self.remedy(&setting).map_or(Ok(()), |remedy| write!(out, "\n{remedy}"))
+        self.remedy(&setting).map_or(Ok(()), |remedy| write!(out, "\n{remedy}"))?;
+        match self.step {
+            Step::Namespaces | Step::Identity => {
+                write!(
+                    out,
+                    "\nWith Docker or Podman at hand, --sandbox container needs none of this."
+                )
+            }
+            _ => Ok(()),
+        }
     }
 }
 

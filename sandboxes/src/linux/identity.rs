@@ -17,6 +17,8 @@ pub enum Identity {
     LoneRoot,
     /// An ordinary user, or one who is only called root in a namespace of their own.
     Ordinary,
+    /// A container's root, who hands commands to the user that owns the cache's layers.
+    Contained { user: u32, group: u32 },
 }
 
 impl Identity {
@@ -37,6 +39,18 @@ impl Identity {
         *CURRENT
     }
 
+    pub fn contained(user: u32, group: u32) -> io::Result<Self> {
+        // Even with no capability, the host's root may change the kernel's settings.
+        if user == 0 && id_ranges("uid_map").iter().any(|range| range[..2] == [0, 0]) {
+            return Err(io::Error::other("this engine would run task code as the host's root"));
+        }
+        Ok(Self::Contained { user, group })
+    }
+
+    pub fn is_contained(self) -> bool {
+        matches!(self, Self::Contained { .. })
+    }
+
     /// Writes the id maps of a process that has just entered a new user namespace.
     pub fn map(self, process: Pid) -> io::Result<()> {
         let write = |name: &str, text: &str| fs::write(format!("/proc/{process}/{name}"), text);
@@ -51,7 +65,7 @@ impl Identity {
             Self::LoneRoot => Err(io::Error::other(format!(
                 "fixbay runs as root, and user {TASK_ID} is not there to run task code; start it as an ordinary user"
             ))),
-            Self::Ordinary => {
+            Self::Ordinary | Self::Contained { .. } => {
                 write("setgroups", "deny")?;
                 write("uid_map", &format!("{TASK_ID} {} 1", geteuid().as_raw()))?;
                 write("gid_map", &format!("{TASK_ID} {} 1", getegid().as_raw()))
@@ -61,17 +75,21 @@ impl Identity {
 
     /// Becomes the task's user. The namespace's capabilities last until the next `exec`.
     pub fn assume(self) -> io::Result<()> {
-        if self == Self::Root {
-            let (user, group) = (Uid::from_raw(TASK_ID), Gid::from_raw(TASK_ID));
-            // A program can reopen /dev/stdout only if the pipe is its own.
-            for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
-                rustix::fs::fchown(pipe, Some(user), Some(group))?;
-            }
-            thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
-            thread::set_thread_groups(&[])?;
-            thread::set_thread_res_gid(group, group, group)?;
-            thread::set_thread_res_uid(user, user, user)?;
+        let (user, group) = match self {
+            Self::Root => (Uid::from_raw(TASK_ID), Gid::from_raw(TASK_ID)),
+            Self::Contained { user, group } => (Uid::from_raw(user), Gid::from_raw(group)),
+            Self::LoneRoot | Self::Ordinary => return Ok(()),
+        };
+        // A program can reopen /dev/stdout only if the pipe is its own.
+        for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            rustix::fs::fchown(pipe, Some(user), Some(group))?;
         }
+        // A rootless engine calls its user root, who would otherwise keep capabilities past `exec`.
+        let bits = CapabilitiesSecureBits::NO_SETUID_FIXUP | CapabilitiesSecureBits::NO_ROOT;
+        thread::set_capabilities_secure_bits(bits)?;
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(group, group, group)?;
+        thread::set_thread_res_uid(user, user, user)?;
         Ok(())
     }
 }

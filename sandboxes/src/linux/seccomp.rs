@@ -8,7 +8,9 @@ use seccompiler::{
     SeccompRule,
 };
 
-const DENIED: [libc::c_long; 12] = [
+const DENIED: [libc::c_long; 13] = [
+    // A filter cannot read its flags. Programs fall back on `clone`.
+    libc::SYS_clone3,
     // Key rings and the kernel's log are the host's.
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -43,6 +45,12 @@ pub fn apply() -> Result<(), seccompiler::Error> {
         libc::SYS_socket,
         vec![SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?],
     );
+    // With a user namespace of its own a command could mount, and so write, without limit.
+    let new_user = libc::CLONE_NEWUSER as u64;
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        let asks_for_one = first_argument(SeccompCmpOp::MaskedEq(new_user), new_user)?;
+        rules.insert(call, vec![SeccompRule::new(vec![asks_for_one])?]);
+    }
     // Lowering init's resource limits would let a command turn its own failure into fixbay's.
     rules.insert(
         libc::SYS_prlimit64,

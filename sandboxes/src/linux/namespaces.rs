@@ -1,9 +1,14 @@
-//! The process between fixbay and a sandbox. It makes what must be made from outside: the cgroups
-//! and the id maps. It outlives a killed fixbay just long enough to remove the cgroups.
+//! The default back end: one set of namespaces a command, made by fixbay's own binary.
+//!
+//! The caller starts the *supervisor*, a single-threaded copy of the binary, which makes what must
+//! be made from outside: the cgroups and the id maps. It outlives a killed fixbay just long enough
+//! to remove the cgroups.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -13,21 +18,27 @@ use super::{Identity, init, wire};
 
 pub const NAME: &str = "fixbay-sandbox";
 
-/// If this process was started to be a sandbox, becomes one and never returns.
-/// Call it first in `main`, before any thread exists.
-pub fn enter_if_helper() {
-    if std::env::args_os().next().is_none_or(|name| name != NAME) {
-        return;
-    }
-    // SAFETY: nothing in this new process owns a descriptor above 2. Those that fixbay's own
-    // parent left open must not reach task code.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+/// Starts a supervisor. The running binary serves even if its file has since been replaced.
+pub fn start([out, err]: [PipeWriter; 2]) -> io::Result<(UnixStream, Child)> {
+    let (socket, far_end) = UnixStream::pair()?;
+    let supervisor = Command::new("/proc/self/exe")
+        .arg0(NAME)
+        .env_clear()
+        // Ctrl-C is for fixbay to act on.
+        .process_group(0)
+        .stdin(OwnedFd::from(far_end))
+        .stdout(out)
+        .stderr(err)
+        .spawn()?;
+    Ok((socket, supervisor))
+}
+
+pub(super) fn enter() {
     if let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from)
         && let Err(failure) = supervise(&socket)
     {
         wire::send_report(&socket, &Err(failure));
     }
-    std::process::exit(0);
 }
 
 fn supervise(socket: &UnixStream) -> Result<(), Failure> {
@@ -40,14 +51,12 @@ fn supervise(socket: &UnixStream) -> Result<(), Failure> {
     let Some(init) = fork_into_namespaces().at(Step::Namespaces)? else {
         drop(announce_mapped);
         if mapped.read_exact(&mut [0]).is_ok() {
-            let report = init::run(&request, identity, &groups, socket);
-            release_output();
-            wire::send_report(socket, &report);
+            init::serve(&request, identity, &groups, socket);
         }
         std::process::exit(0);
     };
 
-    release_output();
+    init::release_output();
     let started = identity.map(init).and_then(|()| announce_mapped.write_all(&[0]));
     if started.is_err() {
         let _ = rustix::process::kill_process(init, Signal::KILL);
@@ -55,12 +64,6 @@ fn supervise(socket: &UnixStream) -> Result<(), Failure> {
     rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
         .at(Step::Watch)?;
     started.at(Step::Identity)
-}
-
-/// Lets go of the output pipes, so that the caller sees them end with the command.
-fn release_output() {
-    let _ = rustix::stdio::dup2_stdout(io::stdin());
-    let _ = rustix::stdio::dup2_stderr(io::stdin());
 }
 
 /// Like `fork`: the parent gets the child's id, and the child `None`.

@@ -68,7 +68,7 @@ pub fn watch(
     {
         let _ = rustix::event::poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&DUMP_TIME));
     }
-    Ok(Finished { end, starved: meter.starved, written: Default::default() })
+    Ok(Finished { starved: meter.starved, ..end.into() })
 }
 
 /// Collects the orphans that have ended, and says how `child` did if it is among them.

@@ -1,9 +1,10 @@
-//! A sandbox's file system: an empty root, an allow-list of the host's programs, and the command's
+//! A sandbox's file system: an image or an allow-list of the host's programs, and the command's
 //! own mounts. Nothing else of the host is reachable, and no mount shows where its layers are.
 //!
 //! All that a command can write lies on one tmpfs, whose size is the disk limit.
 
 use std::ffi::CString;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -14,10 +15,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
-use super::TASK_ID;
 use super::error::{AtStep, Failure, Step};
 use super::layers::{Overlay, copy_folder};
-use crate::{Command, Mount};
+use crate::{Command, Cover, Mount};
 
 pub const HOME: &str = "/home/task";
 
@@ -46,6 +46,9 @@ pub const SYSTEM_PATHS: [&str; 20] = [
     "/etc/ssl/certs",
 ];
 
+const PRIVATE_FOLDERS: [(&str, u32); 5] =
+    [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev", 0o755), ("/dev/shm", 0o1777), (HOME, 0o755)];
+const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const MAX_FILES: u32 = 250_000;
 
@@ -59,28 +62,35 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
     // Sources are opened before the stage covers any of them.
     let sources =
         command.mounts.iter().map(open_sources).collect::<io::Result<Vec<_>>>().at(Step::Mount)?;
+    let image = command.root.as_deref().map(open).transpose().at(Step::Mount)?;
     let options = format!("size={}m,nr_inodes={MAX_FILES},mode=755", command.limits.disk_mb);
     mount_new("tmpfs", Path::new(STAGE), MountFlags::NODEV, &options).at(Step::Mount)?;
     let root = Path::new(STAGE).join("root");
-    lay_out_system(&root).at(Step::Mount)?;
-    mount_proc(&root.join("proc")).at(Step::Proc)?;
+    match &image {
+        Some(image) => drop(overlay(std::slice::from_ref(image), &root, "root").at(Step::Overlay)?),
+        None => lay_out_system(&root).at(Step::Mount)?,
+    }
+    let inside = |target: &str| inside(&root, target).at(Step::Mount);
+    for (folder, mode) in PRIVATE_FOLDERS {
+        provide(&inside(folder)?, mode).at(Step::Mount)?;
+    }
+    lay_out_devices(&inside("/dev")?).at(Step::Mount)?;
+    mount_proc(&inside("/proc")?).at(Step::Proc)?;
 
     let mut overlays = Vec::new();
     for (index, (wanted, mut sources)) in command.mounts.iter().zip(sources).enumerate() {
-        let inside = |target: &str| root.join(target.trim_start_matches('/'));
         match wanted {
             Mount::ReadOnly { target, .. } => {
-                bind_read_only(&by_descriptor(&sources[0]), &inside(target)).at(Step::Mount)?;
+                bind_read_only(&by_descriptor(&sources[0]), &inside(target)?).at(Step::Mount)?;
             }
             Mount::Writable { target, .. } => {
-                bind(&by_descriptor(&sources[0]), &inside(target)).at(Step::Mount)?
+                bind(&by_descriptor(&sources[0]), &inside(target)?).at(Step::Mount)?
             }
             Mount::Copied { target, .. } => {
                 let (lower, copy) =
                     (sources.swap_remove(0), PathBuf::from(format!("{STAGE}/copy{index}")));
-                copy_folder(&by_descriptor(&lower), &copy)
-                    .and_then(|()| bind(&copy, &inside(target)))
-                    .at(Step::Place)?;
+                copy_folder(&by_descriptor(&lower), &copy).at(Step::Place)?;
+                bind(&copy, &inside(target)?).at(Step::Place)?;
                 overlays.push(Overlay {
                     target: target.clone(),
                     upper: open(&copy).at(Step::Mount)?,
@@ -91,7 +101,7 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
             }
             Mount::Layered { target, keep, .. } => {
                 let keep = keep.as_ref().and_then(|_| sources.pop());
-                let upper = overlay(&sources, &inside(target), index).at(Step::Overlay)?;
+                let upper = overlay(&sources, &inside(target)?, index).at(Step::Overlay)?;
                 overlays.push(Overlay {
                     target: target.clone(),
                     upper,
@@ -102,8 +112,55 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
             }
         }
     }
+    if image.is_none() {
+        for folder in [&root, &root.join("dev")] {
+            make_read_only(folder, 0).at(Step::Mount)?;
+        }
+    }
     pivot(&root).at(Step::Mount)?;
     Ok(overlays)
+}
+
+/// Where `target` is before the root is entered. Until then a link in an image would lead to the host.
+fn inside(root: &Path, target: &str) -> io::Result<PathBuf> {
+    let path = root.join(target.trim_start_matches('/'));
+    match path.ancestors().take_while(|above| *above != root).any(Path::is_symlink) {
+        true => Err(io::Error::other(format!("the way to {target} is a symbolic link"))),
+        false => Ok(path),
+    }
+}
+
+/// Mounts an empty folder that commands may write to.
+fn provide(target: &Path, mode: u32) -> io::Result<()> {
+    let folder = Path::new(STAGE).join(target.to_string_lossy().replace('/', "-"));
+    fs::create_dir(&folder)?;
+    fs::set_permissions(&folder, fs::Permissions::from_mode(mode))?;
+    bind(&folder, target)
+}
+
+/// An engine would do this for an image. It is called inside the root, where links are harmless.
+pub fn name_the_host(command: &Command) -> io::Result<()> {
+    if command.root.is_none() {
+        return Ok(());
+    }
+    fs::create_dir_all("/etc")?;
+    let _ = fs::remove_file("/etc/hosts");
+    fs::write("/etc/hosts", HOSTS)
+}
+
+/// Called inside the root, with the tree as the command will find it.
+pub fn cover(Cover { target, with }: &Cover) -> io::Result<()> {
+    let target = Path::new(target);
+    let Ok(covered) = fs::metadata(target) else { return Ok(()) };
+    // The agent may have removed the replacement, or made it a link to what it should hide.
+    let is_sound = |with: &&Path| {
+        with.canonicalize().is_ok_and(|real| real == *with) && with.is_dir() == covered.is_dir()
+    };
+    match with.as_deref().map(Path::new).filter(is_sound) {
+        Some(with) => Ok(mount::mount_bind(with, target)?),
+        None if covered.is_dir() => mount_new("tmpfs", target, MountFlags::RDONLY, ""),
+        None => Ok(mount::mount_bind("/dev/null", target)?),
+    }
 }
 
 fn open_sources(mount: &Mount) -> io::Result<Vec<OwnedFd>> {
@@ -139,27 +196,13 @@ fn lay_out_system(root: &Path) -> io::Result<()> {
         }
     }
     fs::create_dir_all(root.join("etc"))?;
+    let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     let settings = [
-        (
-            "passwd",
-            format!("root:x:0:0::/root:/bin/sh\ntask:x:{TASK_ID}:{TASK_ID}::{HOME}:/bin/sh\n"),
-        ),
-        ("group", format!("root:x:0:\ntask:x:{TASK_ID}:\n")),
-        ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".into()),
+        ("passwd", format!("root:x:0:0::/root:/bin/sh\ntask:x:{user}:{group}::{HOME}:/bin/sh\n")),
+        ("group", format!("root:x:0:\ntask:x:{group}:\n")),
+        ("hosts", HOSTS.into()),
     ];
-    for (name, text) in settings {
-        fs::write(root.join("etc").join(name), text)?;
-    }
-    for writable in ["/tmp", "/var/tmp", "/dev/shm", HOME] {
-        let folder = root.join(&writable[1..]);
-        fs::create_dir_all(&folder)?;
-        fs::set_permissions(
-            &folder,
-            fs::Permissions::from_mode(if writable == HOME { 0o755 } else { 0o1777 }),
-        )?;
-        mount::mount_bind(&folder, &folder)?;
-    }
-    lay_out_devices(&root.join("dev"))
+    settings.into_iter().try_for_each(|(name, text)| fs::write(root.join("etc").join(name), text))
 }
 
 fn lay_out_devices(dev: &Path) -> io::Result<()> {
@@ -195,8 +238,8 @@ fn mount_proc(proc: &Path) -> io::Result<()> {
 }
 
 /// Returns the throwaway layer.
-fn overlay(layers: &[OwnedFd], target: &Path, index: usize) -> io::Result<OwnedFd> {
-    let [upper, work] = ["upper", "work"].map(|role| format!("{STAGE}/{role}{index}"));
+fn overlay(layers: &[OwnedFd], target: &Path, name: impl Display) -> io::Result<OwnedFd> {
+    let [upper, work] = ["upper", "work"].map(|role| format!("{STAGE}/{role}{name}"));
     fs::create_dir(&upper)?;
     fs::create_dir(&work)?;
     let lower: Vec<_> =
@@ -220,7 +263,7 @@ fn mount_new(system: &str, target: &Path, flags: MountFlags, options: &str) -> i
 fn bind(source: &Path, target: &Path) -> io::Result<()> {
     if source.is_dir() {
         fs::create_dir_all(target)?;
-    } else {
+    } else if !target.exists() {
         fs::create_dir_all(target.parent().unwrap_or(target))?;
         File::create(target)?;
     }
@@ -256,7 +299,6 @@ fn make_read_only(target: &Path, flags: libc::c_int) -> io::Result<()> {
 }
 
 fn pivot(root: &Path) -> io::Result<()> {
-    make_read_only(root, 0)?;
     rustix::process::chdir(root)?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;

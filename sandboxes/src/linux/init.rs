@@ -6,7 +6,8 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
@@ -22,10 +23,10 @@ use super::cgroup::Groups;
 use super::error::{AtStep, Failure, Step};
 use super::layers::Overlay;
 use super::wire::{self, Report, Request};
-use super::{Identity, mounts, seccomp, watchdog};
-use crate::{Command, Finished, Kind, Limits, Placement, TREE};
+use super::{Identity, harvest, mounts, seccomp, watchdog};
+use crate::{Command, Harvest, Kind, Limits, Placement, Sandbox};
 
-const MAX_OPEN_FILES: u64 = 16384;
+pub const MAX_OPEN_FILES: u64 = 16384;
 
 const BASE_ENV: [(&str, &str); 5] = [
     ("HOME", mounts::HOME),
@@ -35,34 +36,61 @@ const BASE_ENV: [(&str, &str); 5] = [
     ("PATH", "/usr/bin:/bin"),
 ];
 
-pub fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) -> Report {
+/// Sees the command through, and reports.
+pub fn serve(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) {
+    let report = run(request, identity, groups, socket);
+    release_output();
+    wire::send_report(socket, &report);
+}
+
+/// Lets go of the output pipes, so that the caller sees them end with the command.
+pub fn release_output() {
+    let _ = rustix::stdio::dup2_stdout(io::stdin());
+    let _ = rustix::stdio::dup2_stderr(io::stdin());
+}
+
+fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) -> Report {
     let command = &request.command;
     process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     identity.assume().at(Step::Identity)?;
     // A change of user clears this, so it comes second.
     process::set_parent_process_death_signal(Some(Signal::KILL)).at(Step::Identity)?;
     let overlays = mounts::enter_root(command)?;
-    raise_loopback().at(Step::Network)?;
-    rustix::system::sethostname(b"sandbox").at(Step::Network)?;
+    if !identity.is_contained() {
+        raise_loopback().at(Step::Network)?;
+        rustix::system::sethostname(b"sandbox").at(Step::Network)?;
+    }
+    if request.gateway {
+        let listener = TcpListener::bind(Sandbox::GATEWAY).at(Step::Network)?;
+        wire::send_descriptors(socket, &[listener.as_fd()]).at(Step::Network)?;
+    }
+    mounts::name_the_host(command).at(Step::Place)?;
     command.placements.iter().try_for_each(place).at(Step::Place)?;
-    // With namespaces of its own a command could mount, and so write, without limit.
-    fs::write("/proc/sys/user/max_user_namespaces", "0").at(Step::Confine)?;
+    command.covers.iter().try_for_each(mounts::cover).at(Step::Mount)?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).at(Step::Confine)?;
 
-    let child = start(command, groups, socket)?;
+    let child = start(command, identity, groups, socket)?;
     let finished = watchdog::watch(child, &command.limits, request.deadline, groups, socket);
     end_all_processes();
     overlays.iter().try_for_each(Overlay::save).at(Step::Keep)?;
-    let tree = overlays.iter().find(|overlay| overlay.target == TREE);
-    Ok(Finished {
-        written: tree.map(|tree| tree.written(command)).unwrap_or_default(),
-        ..finished.at(Step::Watch)?
-    })
+    let mut finished = finished.at(Step::Watch)?;
+    if let Some(tree) = overlays.iter().find(|overlay| overlay.target == command.tree) {
+        finished.written = tree.written(command);
+        if command.harvest {
+            let upper = mounts::by_descriptor(&tree.upper);
+            let found = harvest::gather(&[(&upper, &tree.target), (Path::new("/tmp"), "/tmp")]);
+            finished.harvest =
+                Harvest { is_whole: found.is_some(), placements: found.unwrap_or_default() };
+        }
+    }
+    Ok(finished)
 }
 
 fn place(placement: &Placement) -> io::Result<()> {
     let path = Path::new(&placement.path);
+    let is_folder = placement.file.as_ref().is_some_and(|file| file.kind == Kind::Submodule);
     match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() && is_folder => return Ok(()),
         Ok(found) if found.is_dir() => fs::remove_dir_all(path)?,
         Ok(_) => fs::remove_file(path)?,
         Err(_) => {}
@@ -93,7 +121,12 @@ fn raise_loopback() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-fn start(command: &Command, groups: &Groups, socket: &UnixStream) -> Result<Pid, Failure> {
+fn start(
+    command: &Command,
+    identity: Identity,
+    groups: &Groups,
+    socket: &UnixStream,
+) -> Result<Pid, Failure> {
     // The pipe closes when the child has become the command, or has reported why it could not.
     let (mut started, still_starting) = io::pipe().at(Step::Confine)?;
     // SAFETY: this process has one thread, so the child may do anything.
@@ -102,8 +135,8 @@ fn start(command: &Command, groups: &Groups, socket: &UnixStream) -> Result<Pid,
         id => Pid::from_raw(id),
     };
     let Some(child) = child else {
-        let result =
-            confine(&command.limits, groups).and_then(|()| Err(exec(command)).at(Step::Start));
+        let result = confine(&command.limits, identity, groups)
+            .and_then(|()| Err(exec(command)).at(Step::Start));
         wire::send_report(socket, &result);
         std::process::exit(127);
     };
@@ -112,7 +145,7 @@ fn start(command: &Command, groups: &Groups, socket: &UnixStream) -> Result<Pid,
     Ok(child)
 }
 
-fn confine(limits: &Limits, groups: &Groups) -> Result<(), Failure> {
+fn confine(limits: &Limits, identity: Identity, groups: &Groups) -> Result<(), Failure> {
     groups.join().at(Step::Cgroup)?;
     // SAFETY: this flag leaves descriptors alone. It hides the host's cgroup paths.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }.at(Step::Confine)?;
@@ -120,11 +153,11 @@ fn confine(limits: &Limits, groups: &Groups) -> Result<(), Failure> {
     // If the whole machine runs short, the kernel should pick task code and not fixbay.
     process::set_dumpable_behavior(DumpableBehavior::Dumpable).at(Step::Confine)?;
     fs::write("/proc/self/oom_score_adj", "1000").at(Step::Confine)?;
-    let wanted = [
-        (Resource::Core, 0),
-        (Resource::Nofile, MAX_OPEN_FILES),
-        (Resource::Nproc, watchdog::process_ceiling(limits)),
-    ];
+    let mut wanted = vec![(Resource::Core, 0), (Resource::Nofile, MAX_OPEN_FILES)];
+    // Without a user namespace this limit would count the user's processes on the whole host.
+    if !identity.is_contained() {
+        wanted.push((Resource::Nproc, watchdog::process_ceiling(limits)));
+    }
     for (resource, wanted) in wanted {
         let limit =
             Some(process::getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted)));

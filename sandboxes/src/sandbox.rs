@@ -1,0 +1,226 @@
+//! Running a command in a sandbox, from the caller's side and the same for both back ends.
+
+use std::io::{PipeReader, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::container::Engine;
+use crate::linux::cgroup::{self, Hierarchy};
+use crate::linux::wire::{self, Request};
+use crate::linux::{Identity, SYSTEM_PATHS, TASK_ID, namespaces};
+use crate::{Cancel, Captured, Command, End, Excerpt, Finished, Mount, SandboxError, Stream};
+
+const CANCEL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const CAPTURED_STDERR_BYTES: usize = 64 << 10;
+const GATEWAY_THREADS: usize = 16;
+
+type Pipes = Vec<(Stream, PipeReader)>;
+
+type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
+type Gateway<'a> = &'a (dyn Fn(TcpStream) + Sync);
+
+/// Runs commands in sandboxes. It is cheap to make and to clone.
+///
+/// The running program's `main` must start with [`crate::enter_if_helper`].
+#[derive(Clone)]
+pub struct Sandbox(Arc<BackEnd>);
+
+enum BackEnd {
+    Namespaces(OnceLock<Vec<Hierarchy>>),
+    Container(Engine),
+}
+
+impl Sandbox {
+    /// Where a command run by [`Self::capture_with_gateway`] finds its gateway.
+    pub const GATEWAY: &str = "127.0.0.1:3128";
+
+    pub fn namespaces() -> Self {
+        Self(Arc::new(BackEnd::Namespaces(OnceLock::new())))
+    }
+
+    pub fn container() -> Self {
+        Self(Arc::new(BackEnd::Container(Engine::default())))
+    }
+
+    /// Which mechanism bounds memory and processes on this machine.
+    pub fn limits_in_force(&self) -> String {
+        match &*self.0 {
+            BackEnd::Namespaces(_) => cgroup::describe(self.cgroups()),
+            BackEnd::Container(engine) => {
+                let name = engine.words().map_or("the engine", |words| &words[0]);
+                format!("memory and processes by a watchdog, and above it by {name}")
+            }
+        }
+    }
+
+    /// Which host user runs task code.
+    pub fn task_user(&self) -> String {
+        match Identity::current() {
+            Identity::Root => format!("host user {TASK_ID}, not root"),
+            _ => "the current user, with no privileges".into(),
+        }
+    }
+
+    /// Whether every sandbox can read this host path.
+    pub fn exposes(path: &Path) -> bool {
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        SYSTEM_PATHS.iter().any(|system| path.starts_with(system))
+    }
+
+    /// Removes the empty cgroups that killed supervisors left.
+    pub fn sweep(&self) {
+        cgroup::sweep(self.cgroups());
+    }
+
+    fn cgroups(&self) -> &[Hierarchy] {
+        match &*self.0 {
+            BackEnd::Namespaces(found) => found.get_or_init(cgroup::find),
+            BackEnd::Container(_) => &[],
+        }
+    }
+
+    /// Builds a whole sandbox with `layer` under an overlay, to learn whether this machine can.
+    pub fn probe(&self, layer: &Path) -> Result<(), SandboxError> {
+        let mount =
+            Mount::Layered { layers: vec![layer.into()], target: crate::TREE.into(), keep: None };
+        // Starting the program is the last step, and no program is on every machine.
+        match self
+            .capture(&Command { mounts: vec![mount], ..Command::default() }, &Cancel::default())
+        {
+            Err(error) if !error.is_bad_program() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs a command and keeps its output. Only for programs whose output fixbay can trust.
+    pub fn capture(&self, command: &Command, cancel: &Cancel) -> Result<Captured, SandboxError> {
+        captured(|sink| self.run(command, cancel, sink))
+    }
+
+    /// Like [`Self::capture`], and `gateway` answers each connection made to [`Self::GATEWAY`].
+    /// The sandbox still has no route to anywhere else.
+    pub fn capture_with_gateway(
+        &self,
+        command: &Command,
+        gateway: Gateway,
+    ) -> Result<Captured, SandboxError> {
+        captured(|sink| self.attend(command, &Cancel::default(), sink, Some(gateway)))
+    }
+
+    /// Runs a command, handing its output to `sink` as it comes. None of its processes is alive
+    /// when this returns.
+    pub fn run(
+        &self,
+        command: &Command,
+        cancel: &Cancel,
+        sink: Sink,
+    ) -> Result<Finished, SandboxError> {
+        self.attend(command, cancel, sink, None)
+    }
+
+    fn attend(
+        &self,
+        command: &Command,
+        cancel: &Cancel,
+        sink: Sink,
+        gateway: Option<Gateway>,
+    ) -> Result<Finished, SandboxError> {
+        if cancel.is_cancelled() {
+            return Err(SandboxError::Cancelled);
+        }
+        let (out, out_writer) = std::io::pipe()?;
+        let mut pipes = vec![(Stream::Out, out)];
+        let err_writer = if command.merge_output {
+            out_writer.try_clone()?
+        } else {
+            let (err, writer) = std::io::pipe()?;
+            pipes.push((Stream::Err, err));
+            writer
+        };
+        let (mut command, output_limit) = (command.clone(), command.limits.output_mb << 20);
+        let (socket, mut keeper) = match &*self.0 {
+            BackEnd::Namespaces(_) => namespaces::start([out_writer, err_writer])?,
+            BackEnd::Container(engine) => engine.start(&mut command, [out_writer, err_writer])?,
+        };
+        let (cgroups, deadline) = (self.cgroups().into(), cancel.time_left());
+        // If the sandbox has already failed, its report says more than the broken pipe does.
+        let _ = wire::send_request(
+            &socket,
+            &Request { command, cgroups, deadline, gateway: gateway.is_some() },
+        );
+        let listener = gateway.and_then(|_| wire::receive_descriptors(&socket).ok());
+        let listener = listener.map(|[descriptor]| TcpListener::from(descriptor));
+        let flooded = std::thread::scope(|scope| {
+            if let Some((listener, gateway)) = listener.as_ref().zip(gateway) {
+                for _ in 0..GATEWAY_THREADS {
+                    scope
+                        .spawn(move || listener.incoming().map_while(Result::ok).for_each(gateway));
+                }
+            }
+            let flooded = drain(pipes, output_limit, cancel, &socket, sink);
+            // This wakes the threads that wait for a connection.
+            listener
+                .iter()
+                .for_each(|it| _ = rustix::net::shutdown(it, rustix::net::Shutdown::Both));
+            flooded
+        });
+        let report = wire::receive_report(&socket);
+        drop(socket);
+        // Taking namespaces down is slow, and nobody needs to wait for it.
+        std::thread::spawn(move || keeper.wait());
+        match report {
+            _ if cancel.is_cancelled() => Err(SandboxError::Cancelled),
+            Some(Ok(finished)) if flooded? => Ok(Finished { end: End::TooMuchOutput, ..finished }),
+            Some(report) => report.map_err(SandboxError::Failed),
+            None => Err(SandboxError::Vanished),
+        }
+    }
+}
+
+fn captured(
+    run: impl FnOnce(Sink) -> Result<Finished, SandboxError>,
+) -> Result<Captured, SandboxError> {
+    let (mut stdout, mut stderr) = (Vec::new(), Excerpt::new(CAPTURED_STDERR_BYTES));
+    let finished = run(&mut |stream, bytes| match stream {
+        Stream::Out => stdout.extend(bytes),
+        Stream::Err => stderr.push(bytes),
+    })?;
+    Ok(Captured { end: finished.end, stdout, stderr: stderr.to_string() })
+}
+
+/// Reads until every writer is gone, and says whether the output went over `limit`.
+fn drain(
+    mut pipes: Pipes,
+    limit: u64,
+    cancel: &Cancel,
+    socket: &UnixStream,
+    sink: Sink,
+) -> std::io::Result<bool> {
+    let mut buffer = vec![0; 64 << 10];
+    let mut total = 0;
+    while !pipes.is_empty() {
+        if total > limit || cancel.is_cancelled() {
+            socket.shutdown(Shutdown::Write)?;
+        }
+        let mut polled: Vec<_> =
+            pipes.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&CANCEL_CHECK)))?;
+        let ready: Vec<bool> = polled.iter().map(|pipe| !pipe.revents().is_empty()).collect();
+        for index in (0..pipes.len()).rev().filter(|index| ready[*index]) {
+            let (stream, pipe) = &mut pipes[index];
+            match pipe.read(&mut buffer)? {
+                0 => drop(pipes.remove(index)),
+                _ if total > limit => {}
+                length => {
+                    total += length as u64;
+                    sink(*stream, &buffer[..length]);
+                }
+            }
+        }
+    }
+    Ok(total > limit)
+}
