@@ -32,10 +32,15 @@ pub enum Shelf {
     Expectations,
     Standard,
     Toolchains,
+    Histories,
+    Layers,
+    Images,
+    /// Virtual environments.
+    Installations,
 }
 
 impl Shelf {
-    const NAMES: [(Self, &str); 9] = [
+    const NAMES: [(Self, &str); 13] = [
         (Self::Scratch, "scratch"),
         (Self::Episodes, "episodes"),
         (Self::Downloads, "downloads"),
@@ -45,6 +50,10 @@ impl Shelf {
         (Self::Expectations, "expectations"),
         (Self::Standard, "standard"),
         (Self::Toolchains, "toolchains"),
+        (Self::Histories, "histories"),
+        (Self::Layers, "layers"),
+        (Self::Images, "images"),
+        (Self::Installations, "installations"),
     ];
 
     fn name(self) -> &'static str {

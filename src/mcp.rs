@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fixbay_sandboxes::{Cancel, SandboxError};
-use fixbay_tools::{Arguments, TOOLS};
+use fixbay_tools::Arguments;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
     GetPromptResponse, GetPromptResult, Implementation, ListPromptsResult, ListToolsResult,
@@ -80,7 +80,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_prompts().build())
             .with_server_info(Implementation::new("fixbay", env!("CARGO_PKG_VERSION")))
-            .with_instructions(&self.episode.prepared.task.statement)
+            .with_instructions(&self.episode.brief.statement)
     }
 
     async fn list_tools(
@@ -94,7 +94,9 @@ impl ServerHandler for Server {
             let hints = if tool.read_only { hints } else { hints.destructive(false) };
             Tool::new(tool.name, tool.description, (tool.schema)()).with_annotations(hints)
         };
-        Ok(ListToolsResult::with_all_items(TOOLS.map(describe).into()))
+        Ok(ListToolsResult::with_all_items(
+            self.episode.tools().0.iter().copied().map(describe).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -151,7 +153,7 @@ impl ServerHandler for Server {
         }
         Ok(GetPromptResult::new(vec![PromptMessage::new_text(
             Role::User,
-            &self.episode.prepared.task.statement,
+            &self.episode.brief.statement,
         )])
         .into())
     }

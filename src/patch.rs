@@ -12,6 +12,8 @@ use anyhow::{Context, Result, bail};
 use fixbay_sandboxes::{BaseWriter, File, Kind, MAX_FILE_BYTES, RepoPath, Worktree, host};
 use git2::{DiffFormat, DiffOptions, ObjectType, Odb, Repository};
 
+use crate::cache::Cache;
+
 const MAX_PATCH_BYTES: usize = 64 << 20;
 /// A small binary patch can unpack to any size.
 const MAX_GIT_MEMORY_BYTES: u64 = 512 << 20;
@@ -51,9 +53,24 @@ pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
     Ok(patch)
 }
 
-/// The base with the patch applied by git itself, or why it cannot be. `folder` must be empty.
+/// Applies one patch for each bug in turn, or says which does not apply, as `bug N does not…`.
+pub fn stack<'a>(
+    mut tree: Worktree,
+    patches: impl Iterator<Item = &'a str>,
+    cache: &Cache,
+) -> Result<Result<Worktree, String>> {
+    for (number, patch) in (1..).zip(patches) {
+        match apply(&tree, patch, cache.scratch()?.path())? {
+            Ok(patched) => tree = patched,
+            Err(cause) => return Ok(Err(format!("bug {number} does not apply: {cause}"))),
+        }
+    }
+    Ok(Ok(tree))
+}
+
+/// `base` with the patch applied by git itself, or why it cannot be. `folder` must be empty.
 pub fn apply(base: &Worktree, patch: &str, folder: &Path) -> Result<Result<Worktree, String>> {
-    let mut tree = base.pristine();
+    let mut tree = base.clone();
     if patch.trim().is_empty() {
         return Ok(Ok(tree));
     } else if patch.len() > MAX_PATCH_BYTES {

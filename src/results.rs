@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use fixbay_tools::Language;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, Lines};
@@ -58,6 +59,8 @@ pub struct Outcome {
     pub bugs: u32,
     pub upstream_pass: Option<bool>,
     pub regressions: Vec<String>,
+    /// Regressions decided the verdict, as they always do for Go.
+    pub strict: bool,
     pub dropped: Vec<String>,
     pub episode: String,
     pub patch: String,
@@ -125,10 +128,11 @@ impl AttemptFolder {
             status: verdict.status,
             reward: verdict.status.reward(),
             reason: verdict.reason,
-            bugs_fixed: verdict.bug_fixed.into(),
-            bugs: 1,
+            bugs_fixed: verdict.bugs_fixed,
+            bugs: prepared.task.key.bugs(),
             upstream_pass: verdict.upstream_pass,
             regressions: verdict.regressions,
+            strict: prepared.settings.strict || prepared.task.language() == Language::Go,
             dropped: verdict.dropped,
             patch: format!("{episode}/{PATCH}"),
             episode,

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use fixbay_tools::reply::shorten;
+use fixbay_tools::reply::{line_of, shorten};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -43,7 +43,7 @@ impl RowFile {
             return Err(too_large());
         }
         let text = String::from_utf8(bytes).map_err(|error| {
-            let line = count_lines(&error.as_bytes()[..error.utf8_error().valid_up_to()]) + 1;
+            let line = line_of(error.as_bytes(), error.utf8_error().valid_up_to());
             bad(&format!("line {line}: not UTF-8; save the file as UTF-8"))
         })?;
         Ok(Self::new(name, text))
@@ -61,7 +61,7 @@ impl RowFile {
             // In JSON Lines the error for a row that was cut short shows only on the next line.
             let (line, error) = match serde_json::from_str::<&RawValue>(first_line) {
                 Err(own) if first_line.len() > 2 && !rest.starts_with('[') => {
-                    (count_lines(&text.as_bytes()[..text.len() - rest.len()]) + 1, own)
+                    (line_of(text, text.len() - rest.len()), own)
                 }
                 _ => (error.line(), error),
             };
@@ -87,7 +87,8 @@ impl RowFile {
         let (mut line, mut counted) = (1, 0);
         let rows = values.into_iter().map(|json| {
             let start = json.get().as_ptr() as usize - text.as_ptr() as usize;
-            line += count_lines(&text.as_bytes()[std::mem::replace(&mut counted, start)..start]);
+            line += line_of(&text[counted..], start - counted) - 1;
+            counted = start;
             let row = Row { file: &self.name, line, json };
             if json.get().starts_with('{') {
                 Ok(row)
@@ -108,7 +109,7 @@ impl<'a> Row<'a> {
     /// A value inside this row, as a row of its own.
     pub fn inner(&self, json: &'a RawValue) -> Self {
         let offset = json.get().as_ptr() as usize - self.json.get().as_ptr() as usize;
-        Self { line: self.line + count_lines(&self.json.get().as_bytes()[..offset]), json, ..*self }
+        Self { line: self.line + line_of(self.json.get(), offset) - 1, json, ..*self }
     }
 
     pub fn bad(&self, cause: impl Display) -> BadInput {
@@ -131,8 +132,4 @@ impl<'a> Row<'a> {
 fn cause(error: &serde_json::Error) -> String {
     let message = error.to_string();
     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).into()
-}
-
-fn count_lines(bytes: &[u8]) -> usize {
-    memchr::memchr_iter(b'\n', bytes).count()
 }

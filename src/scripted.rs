@@ -1,28 +1,41 @@
 //! Agents that follow a script through a real MCP connection, to show and to test an installation.
 
 use anyhow::{Context, Result, ensure};
-use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::go::{Outline, fragment_between};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fixbay_sandboxes::{File, RepoPath, Worktree};
+use fixbay_tools::Language;
 use rmcp::ServiceExt;
 use rmcp::model::CallToolRequestParams;
 use rmcp::transport::TokioChildProcess;
 use serde_json::{Value, json};
 
 use crate::episode::Episode;
+use crate::patch;
 use crate::results::Outcome;
+use crate::settings::Setting;
 
 /// A tool's name and its arguments.
 pub type Step = (&'static str, Value);
 
 /// The calls that turn the base into `fixed`: declaration edits where those can say it.
-pub fn edits(fixed: &Worktree) -> Vec<Step> {
-    let step = |path: &RepoPath| {
-        let after = String::from_utf8_lossy(fixed.get(path).map_or(&[], |file| file.bytes));
-        let fragment = match fixed.base().get(path.as_str()) {
-            _ if !path.name().ends_with(".go") => None,
-            None => Some((after.to_string(), Vec::new())),
-            Some(before) => fragment_between(&String::from_utf8_lossy(before.bytes), &after),
+pub fn edits(fixed: &Worktree, setting: Setting) -> Result<Vec<Step>> {
+    if setting == Setting::Bash {
+        let patch = BASE64_STANDARD.encode(patch::render(fixed)?);
+        let command = format!("base64 -d <<END | git apply --whitespace=nowarn\n{patch}\nEND");
+        return Ok(vec![("bash", json!({ "command": command }))]);
+    }
+    let step = |(path, file): (&RepoPath, &Option<File>)| {
+        let Some(after) = file.as_ref().map(|file| String::from_utf8_lossy(&file.bytes)) else {
+            return ("edit_file", json!({ "path": path, "delete": true }));
         };
+        let fragment =
+            Language::of(path).and_then(|language| match fixed.base().get(path.as_str()) {
+                None => (!language.outline(&after).names().is_empty())
+                    .then(|| (after.to_string(), Vec::new())),
+                Some(before) => {
+                    language.fragment_between(&String::from_utf8_lossy(before.bytes), &after)
+                }
+            });
         match fragment {
             None => ("edit_file", json!({ "path": path, "new_text": after })),
             Some((code, delete)) if delete.is_empty() => {
@@ -33,13 +46,22 @@ pub fn edits(fixed: &Worktree) -> Vec<Step> {
             }
         }
     };
-    fixed.changes().keys().map(step).collect()
+    let mut steps: Vec<_> = fixed.changes().iter().map(step).collect();
+    // A deletion may make room for a folder of the same name.
+    steps.sort_by_key(|(_, arguments)| arguments["delete"] != true);
+    Ok(steps)
 }
 
 /// The calls with which an agent might find what `edits` change.
 pub fn searches(edits: &[Step]) -> Vec<Step> {
     let found = edits.iter().find_map(|(_, edit)| {
-        Some((&edit["path"], Outline::of(edit["code"].as_str()?).names().next()?.to_owned()))
+        let language = Language::of(&RepoPath::new(edit["path"].as_str()?).ok()?)?;
+        let names = language.outline(edit["code"].as_str()?).names();
+        let innermost = names.iter().find(|name| {
+            !names.iter().any(|other| other.starts_with(&format!("{name}.")))
+                || language == Language::Go
+        });
+        Some((&edit["path"], innermost?.clone()))
     });
     let steps = found.map(|(path, symbol)| {
         [

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail};
 use clap::value_parser;
 use fixbay_sandboxes::{Limits, Sandbox};
+use fixbay_tools::Language;
 use serde::{Deserialize, Serialize};
 
 use crate::BadInput;
@@ -24,9 +25,18 @@ pub struct Settings {
     /// How task code is isolated
     #[arg(long, value_name = "KIND", env = "FIXBAY_SANDBOX", default_value = "namespaces")]
     pub sandbox: SandboxKind,
-    /// For one build or test command
-    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().seconds, value_parser = value_parser!(u64).range(1..=86_400))]
-    pub timeout: u64,
+    /// What Python tasks run in: `image`, `build`, or the path of a Python [default: the row's image, else build]
+    #[arg(long, value_name = "image|build|PYTHON", env = "FIXBAY_ENV", value_parser = EnvChoice::parse)]
+    pub env: Option<EnvChoice>,
+    /// Pull images from here in place of their own registry
+    #[arg(long, value_name = "HOST[/PREFIX]", env = "FIXBAY_IMAGE_MIRROR")]
+    pub image_mirror: Option<String>,
+    /// Count a CodeWalk task as unsolved if other tests in its files stop passing
+    #[arg(long)]
+    pub strict: bool,
+    /// For one command [default: 180 for Go, 250 for pytest, 150 for bash]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=86_400))]
+    pub timeout: Option<u64>,
     /// For one command, its files included
     #[arg(long, value_name = "MB", default_value_t = Limits::default().memory_mb, value_parser = value_parser!(u64).range(256..=1 << 24))]
     pub memory: u64,
@@ -42,14 +52,73 @@ pub struct Settings {
 #[command(next_help_heading = "Episode")]
 pub struct Rules {
     /// What the agent is told and which tools it gets
-    #[arg(long, value_name = "NAME", default_value = AGENTIC, value_parser = [AGENTIC])]
-    pub setting: String,
-    /// Grade the episode as it stands after this many calls; 0 for no limit
-    #[arg(long, value_name = "N", default_value_t = 200)]
-    pub max_calls: u32,
-    /// Grade the episode as it stands after this long; 0 for no limit
-    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
-    pub max_seconds: u32,
+    #[arg(long, value_name = "NAME", default_value = "agentic")]
+    pub setting: Setting,
+    /// Grade the episode as it stands after this many calls; 0 for no limit [default: 200; bash: 100]
+    #[arg(long, value_name = "N")]
+    max_calls: Option<u32>,
+    /// Grade the episode as it stands after this long; 0 for no limit [default: 3600; bash: 1500]
+    #[arg(long, value_name = "SECONDS")]
+    max_seconds: Option<u32>,
+}
+
+impl Rules {
+    pub fn max_calls(&self) -> u32 {
+        self.max_calls.unwrap_or(if self.setting == Setting::Bash { 100 } else { 200 })
+    }
+
+    pub fn max_seconds(&self) -> u32 {
+        self.max_seconds.unwrap_or(if self.setting == Setting::Bash { 1500 } else { 3600 })
+    }
+
+    /// With the defaults written out, so that a stored episode keeps its budget if they change.
+    pub fn settled(&self) -> Self {
+        Self {
+            setting: self.setting,
+            max_calls: Some(self.max_calls()),
+            max_seconds: Some(self.max_seconds()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setting {
+    /// Tools to read, search, edit, build and test
+    Agentic,
+    /// A shell, under CodeWalk's published budgets
+    Bash,
+}
+
+impl Setting {
+    pub fn name(self) -> &'static str {
+        ["agentic", "bash"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnvChoice {
+    Image,
+    Build,
+    Python(PathBuf),
+}
+
+impl EnvChoice {
+    /// Links are left alone, since a virtual environment's interpreter is one.
+    fn parse(text: &str) -> Result<Self, String> {
+        let path = path::absolute(text).map_err(|error| error.to_string())?;
+        match text {
+            "image" => Ok(Self::Image),
+            "build" => Ok(Self::Build),
+            _ if path.is_file() => Ok(Self::Python(path)),
+            _ if path.join("bin/python").is_file() => Ok(Self::Python(path.join("bin/python"))),
+            _ => {
+                Err("give `image`, `build`, or the path of a Python, such as .venv/bin/python"
+                    .into())
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
@@ -61,7 +130,10 @@ pub enum SandboxKind {
     Container,
 }
 
-pub const AGENTIC: &str = "agentic";
+/// The benchmarks' own limits on one command.
+const GO_SECONDS: u64 = 180;
+const PYTEST_SECONDS: u64 = 250;
+const BASH_SECONDS: u64 = 150;
 
 impl Settings {
     /// Makes the paths absolute, since another process may read them from another folder.
@@ -93,9 +165,17 @@ impl Settings {
         BACK_ENDS[self.sandbox as usize].clone()
     }
 
-    pub fn limits(&self) -> Limits {
-        let (seconds, memory_mb, disk_mb, processes) =
-            (self.timeout, self.memory, self.disk, self.processes);
+    pub fn bash_seconds(&self) -> u64 {
+        self.timeout.unwrap_or(BASH_SECONDS)
+    }
+
+    pub fn limits(&self, language: Language) -> Limits {
+        let seconds = self.timeout.unwrap_or(if language == Language::Go {
+            GO_SECONDS
+        } else {
+            PYTEST_SECONDS
+        });
+        let (memory_mb, disk_mb, processes) = (self.memory, self.disk, self.processes);
         Limits { seconds, memory_mb, disk_mb, processes, ..Limits::default() }
     }
 }

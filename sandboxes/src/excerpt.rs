@@ -31,6 +31,13 @@ impl Excerpt {
         self.tail.drain(..excess);
         self.cut += excess;
     }
+
+    /// Continues with all that `other`, which is no smaller, has had.
+    pub fn append(&mut self, other: &Self) {
+        self.push(&other.head);
+        self.cut += other.cut;
+        self.push(&Vec::from(other.tail.clone()));
+    }
 }
 
 impl fmt::Display for Excerpt {

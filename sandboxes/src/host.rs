@@ -69,8 +69,12 @@ pub fn make_layer(folder: &Path, date: SystemTime) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives one file or folder to the user that commands run as.
-pub fn hand_over(path: &Path) -> io::Result<()> {
+/// Gives everything in `folder` to the user that commands run as.
+pub fn hand_over_all(folder: &Path) -> io::Result<()> {
+    WalkDir::new(folder).into_iter().try_for_each(|entry| hand_over(entry?.path()))
+}
+
+fn hand_over(path: &Path) -> io::Result<()> {
     match Identity::current() {
         Identity::Root => std::os::unix::fs::lchown(path, Some(TASK_ID), Some(TASK_ID)),
         _ => Ok(()),

@@ -11,6 +11,7 @@ pub mod go;
 pub mod host;
 mod linux;
 mod path;
+pub mod python;
 mod sandbox;
 mod worktree;
 

@@ -67,7 +67,11 @@ impl Sandbox {
 
     /// Whether every sandbox can read this host path.
     pub fn exposes(path: &Path) -> bool {
-        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        Self::provides(&path.canonicalize().unwrap_or_else(|_| path.into()))
+    }
+
+    /// Whether every sandbox without an image has this path, as it is written.
+    pub fn provides(path: &Path) -> bool {
         SYSTEM_PATHS.iter().any(|system| path.starts_with(system))
     }
 

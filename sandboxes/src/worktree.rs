@@ -196,6 +196,11 @@ impl Worktree {
         if let Some(file) = path.parent().ancestors().find(|folder| self.get(folder).is_some()) {
             return Err(PathError::NotFolder(file));
         }
+        self.check_size(path, size)
+    }
+
+    /// Whether the changes stay within their limits with a file of this size at `path`.
+    pub fn check_size(&self, path: &RepoPath, size: usize) -> Result<(), PathError> {
         let others = self.changes.iter().filter(|(other, _)| *other != path);
         let total: usize =
             others.clone().flat_map(|(_, file)| file).map(|file| file.bytes.len()).sum();
@@ -227,6 +232,25 @@ impl Worktree {
         } else {
             self.changes.insert(path, file);
         }
+    }
+
+    /// The base with the changes that `keep` accepts, and the paths of the others. No link is kept.
+    pub fn filtered(&self, keep: impl Fn(&RepoPath) -> bool) -> (Self, Vec<String>) {
+        let (mut tree, mut dropped) = (self.pristine(), Vec::new());
+        // Deletions come first: one may make room for a folder of the same name.
+        let (deleted, written): (Vec<_>, Vec<_>) =
+            self.changes.iter().partition(|(_, file)| file.is_none());
+        for (path, file) in deleted.into_iter().chain(written) {
+            let fits = file.as_ref().is_none_or(|file| {
+                file.kind.is_regular() && tree.check_write(path, file.bytes.len()).is_ok()
+            });
+            if fits && keep(path) {
+                tree.set(path.clone(), file.clone());
+            } else {
+                dropped.push(path.to_string());
+            }
+        }
+        (tree, dropped)
     }
 
     /// Gives a command this tree, over layers with further files. Its writes are thrown away.

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::batch::spinner;
 use crate::cli::Single;
 use crate::episode::Episode;
-use crate::grading::Expectations;
+use crate::grading::{self, Expectations};
 use crate::scripted::{self, Step};
 use crate::terminal::print;
 
@@ -20,10 +20,13 @@ pub fn run(mut options: Single) -> Result<bool> {
     drop(bar);
 
     print(format!("Task {}: {}", prepared.task.id, prepared.task.subject))?;
-    let edits = scripted::edits(&prepared.task.key.fixed(&prepared.tree()?));
-    let checks = ["go_test_visible", "submit"].map(|tool| (tool, json!({})));
-    let steps = [scripted::searches(&edits), edits, checks.into()].concat();
+    let edits = scripted::edits(&grading::fixed(&prepared)?, options.rules.setting)?;
     let episode = Episode::start(prepared, &options.out.out, &options.rules, "gold", true)?;
+    let tools = episode.tools().0.iter().map(|tool| tool.name);
+    let checks = tools
+        .filter(|tool| tool.ends_with("_test_visible") || *tool == "submit")
+        .map(|tool| (tool, json!({})));
+    let steps = [scripted::searches(&edits), edits, checks.collect()].concat();
     let outcome = scripted::play(&episode, &steps, &|step, reply| {
         Ok(print(format!("\n> {}\n{reply}", describe(step)))?)
     })?;

@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::host;
+use fixbay_tools::reply::list;
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::cache::Cache;
 use crate::cli::Machine;
-use crate::prepare::installed_go;
+use crate::prepare::{Interpreter, installed_go};
 use crate::terminal::print;
 
 /// The standard library and one large task, compiled.
@@ -31,6 +32,7 @@ pub fn run(mut options: Machine) -> Result<bool> {
                 "none of 1.24 or later on PATH; a pinned release is downloaded when needed".into()
             })),
         ),
+        ("python", Ok(pythons())),
         ("git", git()),
     ];
     for (name, result) in &checks {
@@ -56,6 +58,13 @@ fn space(cache: &Cache) -> Result<String> {
         "only {found}\nRun `fixbay gc --max-size SIZE`, or pass --cache with a larger disk."
     );
     Ok(found)
+}
+
+fn pythons() -> String {
+    match list(Interpreter::installed().iter().map(|python| format!("3.{}", python.minor)), 20) {
+        none if none.is_empty() => "none; only Python tasks without an image need it".into(),
+        versions => format!("{versions}, for Python tasks without an image"),
+    }
 }
 
 fn git() -> Result<String> {

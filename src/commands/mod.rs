@@ -47,8 +47,8 @@ fn list_tasks(mut options: Batch) -> Result<bool> {
     let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
     for task in tasks {
         print(match options.machine.json {
-            true => json!({ "task": task.id, "parent_status": task.parent_status, "subject": task.subject }).to_string(),
-            false => format!("{:width$}  {:13}  {}", task.id, task.parent_status, task.subject.lines().next().unwrap_or_default()),
+            true => json!({ "task": task.id, "language": task.language().name(), "bugs": task.key.bugs(), "label": task.label, "subject": task.subject }).to_string(),
+            false => format!("{:width$}  {:13}  {}", task.id, task.label, task.subject.lines().next().unwrap_or_default()),
         })?;
     }
     Ok(true)

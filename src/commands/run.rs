@@ -8,7 +8,7 @@ use serde_json::json;
 use super::batch::Jobs;
 use crate::cli::{Agent, Run};
 use crate::episode::Episode;
-use crate::grading::{Expectations, Verdict};
+use crate::grading::{self, Expectations, Verdict};
 use crate::prepare::Prepared;
 use crate::results::Outcome;
 use crate::{BadInput, scripted};
@@ -36,7 +36,7 @@ fn play(prepared: Arc<Prepared>, options: &Run) -> Result<Outcome> {
         Expectations::of(&prepared)?;
         prepared.environment()?;
         let mut steps = match options.agent {
-            Agent::Gold => scripted::edits(&prepared.task.key.fixed(&prepared.tree()?)),
+            Agent::Gold => scripted::edits(&grading::fixed(&prepared)?, options.rules.setting)?,
             Agent::Empty => Vec::new(),
         };
         steps.push(("submit", json!({})));

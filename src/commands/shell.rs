@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use fixbay_sandboxes::Cancel;
-use fixbay_tools::{Arguments, TOOLS, Tool};
+use fixbay_tools::{Arguments, Tool, Toolset};
 use rustyline::error::ReadlineError;
 use serde_json::Value;
 
@@ -19,7 +19,7 @@ pub fn run(options: Resumable) -> Result<bool> {
     let episode = super::start_or_resume(options, "shell", false)?;
     note(format!("episode {}", episode.folder.path().display()));
     if std::io::stdin().is_terminal() {
-        print(format!("\n{}\n\n{USAGE}", episode.prepared.task.statement))?;
+        print(format!("\n{}\n\n{USAGE}", episode.brief.statement))?;
     }
     let mut editor = rustyline::DefaultEditor::new()?;
     let mut outcome = None;
@@ -35,8 +35,11 @@ pub fn run(options: Resumable) -> Result<bool> {
         match name {
             "" => {}
             "quit" | "exit" => break,
-            "help" => print(format!("{}\n\n{USAGE}", TOOLS.map(synopsis).join("\n")))?,
-            _ => match parse(name, rest.trim()) {
+            "help" => print(format!(
+                "{}\n\n{USAGE}",
+                episode.tools().0.iter().copied().map(synopsis).collect::<Vec<_>>().join("\n")
+            ))?,
+            _ => match parse(episode.tools(), name, rest.trim()) {
                 Err(problem) => note(problem),
                 Ok(arguments) => {
                     let bar = spinner(name);
@@ -71,9 +74,9 @@ fn synopsis(tool: &Tool) -> String {
 }
 
 /// Values stay text; the tool converts them as it does a model's.
-fn parse(name: &str, line: &str) -> Result<Arguments, String> {
+fn parse(tools: Toolset, name: &str, line: &str) -> Result<Arguments, String> {
     // The episode words the refusal of an unknown tool.
-    let Ok(tool) = Tool::named(name) else { return Ok(Arguments::new()) };
+    let Ok(tool) = tools.named(name) else { return Ok(Arguments::new()) };
     if line.starts_with('{') {
         return serde_json::from_str(line).map_err(|error| format!("not a JSON object: {error}"));
     }

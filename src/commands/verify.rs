@@ -10,10 +10,10 @@ use serde::Serialize;
 
 use super::batch::Jobs;
 use crate::cli::Verify;
-use crate::grading::{self, Expectations, SetAside, Status, Validity, Verdict, cheats};
+use crate::grading::{self, Expectations, Gates, SetAside, Status, Validity, Verdict};
 use crate::prepare::Prepared;
 use crate::results::{Attempt, AttemptFolder, Ending};
-use crate::settings::AGENTIC;
+
 use crate::{BadInput, patch};
 
 #[derive(Serialize)]
@@ -28,6 +28,8 @@ pub struct Finding {
     expected_tests: usize,
     set_aside: BTreeMap<String, SetAside>,
     unguessable: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gates: Option<Gates>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     suite: Vec<Trial>,
 }
@@ -66,7 +68,7 @@ pub fn run(mut options: Verify) -> Result<bool> {
 
 fn try_suite(prepared: &Prepared, out: Option<&Path>) -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
-    for variant in cheats::suite(prepared)? {
+    for variant in grading::variants(prepared)? {
         let started = std::time::Instant::now();
         let verdict = grading::grade(prepared, &variant.tree);
         let (name, honest) = (variant.name, variant.honest);
@@ -81,7 +83,7 @@ fn try_suite(prepared: &Prepared, out: Option<&Path>) -> Result<Vec<Trial>> {
             let attempt = Attempt {
                 task: prepared.task.id.clone(),
                 sample: None,
-                setting: AGENTIC.into(),
+                setting: "patch".into(),
                 agent: name.into(),
                 sealed: false,
             };
@@ -120,8 +122,9 @@ impl Finding {
             status,
             gradable,
             reason,
-            expected_tests: learnt.expected_tests(),
-            set_aside: learnt.set_aside(),
+            expected_tests: learnt.expected_tests,
+            set_aside: learnt.set_aside,
+            gates: learnt.gates,
             toolchain: learnt.toolchain,
             unguessable: learnt.unguessable,
             suite: Vec::new(),
@@ -135,7 +138,7 @@ impl fmt::Display for Finding {
             "{}, {}",
             count(self.expected_tests, "test"),
             self.toolchain.as_deref().unwrap_or_default()
-        );
+        ) + if self.gates.is_some() { "; G1, G2 and the union hold" } else { "" };
         write!(
             out,
             "{:8}{}  {}",

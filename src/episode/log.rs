@@ -1,10 +1,13 @@
 //! An episode's log, `log.jsonl`, which is also where its edits are stored.
 //!
-//! A call and the change it made are one line, so they reach the disk together or not at all, and
+//! A call and the changes it made are one line, so they reach the disk together or not at all, and
 //! the episode's files after any call are the base with the lines up to it applied.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result};
-use fixbay_sandboxes::{File, Kind, RepoPath, Worktree};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fixbay_sandboxes::{File, FileRef, Kind, Placement, RepoPath, Worktree};
 use fixbay_tools::Arguments;
 use serde::{Deserialize, Serialize};
 
@@ -31,12 +34,94 @@ pub struct Call {
     pub is_error: bool,
     /// How much of the time budget was used when the reply was ready.
     pub seconds: f64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<Change>,
+    #[serde(flatten)]
+    pub writes: Writes,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Writes {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    leftovers: Vec<Leftover>,
+}
+
+/// Something that `bash` left outside the graded tree, or that it has since cleared away.
+#[derive(Serialize, Deserialize)]
+struct Leftover {
+    path: String,
+    /// `None` where what the layers have at this path was deleted.
+    kind: Option<Kind>,
+    /// `None` once it is cleared away.
+    bytes: Option<Bytes>,
+}
+
+/// The order in which leftovers are put back: a path's deletion, then the path, then what is in it.
+fn place(placement: &Placement) -> (&str, bool) {
+    (&placement.path, placement.file.is_some())
+}
+
+impl Writes {
+    pub fn of_file(tree: &Worktree, path: &RepoPath, file: Option<&File>) -> Self {
+        Self {
+            changes: vec![Change::between(tree, path, file.map(File::as_ref))],
+            leftovers: Vec::new(),
+        }
+    }
+
+    /// What leads from one tree and its leftovers to another.
+    pub fn between(before: (&Worktree, &[Placement]), after: (&Worktree, &[Placement])) -> Self {
+        let paths: BTreeSet<_> =
+            before.0.changes().keys().chain(after.0.changes().keys()).collect();
+        let changed = paths.into_iter().filter(|path| before.0.get(path) != after.0.get(path));
+        let mut changes: Vec<_> =
+            changed.map(|path| Change::between(before.0, path, after.0.get(path))).collect();
+        changes.sort_by_key(|change| change.kind.is_some());
+
+        let [old, new] = [before.1, after.1]
+            .map(|all| all.iter().map(|it| (place(it), it)).collect::<BTreeMap<_, _>>());
+        let leftover = |placement: &Placement, is_there: bool| Leftover {
+            path: placement.path.clone(),
+            kind: placement.file.as_ref().map(|file| file.kind),
+            bytes: is_there
+                .then(|| Bytes::of(placement.file.as_ref().map_or(&[], |file| &file.bytes))),
+        };
+        let cleared = old
+            .iter()
+            .filter(|(place, _)| !new.contains_key(*place))
+            .map(|(_, it)| leftover(it, false));
+        let written = new
+            .iter()
+            .filter(|(place, it)| old.get(*place) != Some(it))
+            .map(|(_, it)| leftover(it, true));
+        Self { changes, leftovers: cleared.chain(written).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.leftovers.is_empty()
+    }
+
+    pub fn apply(&self, tree: &mut Worktree, leftovers: &mut Vec<Placement>) -> Result<()> {
+        self.changes.iter().try_for_each(|change| change.apply(tree))?;
+        for Leftover { path, kind, bytes } in &self.leftovers {
+            let found = leftovers.binary_search_by(|it| place(it).cmp(&(path, kind.is_some())));
+            let at = found.inspect(|at| drop(leftovers.remove(*at))).unwrap_or_else(|at| at);
+            if let Some(bytes) = bytes.as_ref().map(Bytes::get).transpose()? {
+                leftovers.insert(
+                    at,
+                    Placement {
+                        path: path.clone(),
+                        file: kind.map(|kind| File { kind, bytes: bytes.into() }),
+                    },
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Change {
+struct Change {
     path: RepoPath,
     /// `None` if the file was deleted.
     kind: Option<Kind>,
@@ -50,13 +135,29 @@ pub struct Change {
 #[serde(untagged)]
 enum Bytes {
     Text(String),
-    Raw(Vec<u8>),
+    Raw { base64: String },
+}
+
+impl Bytes {
+    fn of(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(
+            |_| Self::Raw { base64: BASE64_STANDARD.encode(bytes) },
+            |text| Self::Text(text.into()),
+        )
+    }
+
+    fn get(&self) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Text(text) => text.clone().into(),
+            Self::Raw { base64 } => BASE64_STANDARD.decode(base64)?,
+        })
+    }
 }
 
 impl Change {
-    pub fn between(tree: &Worktree, path: &RepoPath, file: Option<&File>) -> Self {
+    fn between(tree: &Worktree, path: &RepoPath, file: Option<FileRef>) -> Self {
         let old = tree.get(path).map_or(&[][..], |file| file.bytes);
-        let new = file.map_or(&[][..], |file| &file.bytes);
+        let new = file.map_or(&[][..], |file| file.bytes);
         let is_boundary = |at: usize| new.get(at).is_none_or(|byte| byte & 0xc0 != 0x80);
         let common = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         let head = (0..=common).rfind(|at| is_boundary(*at)).unwrap_or(0);
@@ -67,20 +168,16 @@ impl Change {
             .take_while(|(a, b)| a == b)
             .count();
         let tail = (0..=common).rfind(|length| is_boundary(new.len() - length)).unwrap_or(0);
-        let middle = String::from_utf8(new[head..new.len() - tail].into())
-            .map_or_else(|raw| Bytes::Raw(raw.into_bytes()), Bytes::Text);
+        let middle = Bytes::of(&new[head..new.len() - tail]);
         Self { path: path.clone(), kind: file.map(|file| file.kind), head, tail, middle }
     }
 
-    pub fn apply(&self, tree: &mut Worktree) -> Result<()> {
+    fn apply(&self, tree: &mut Worktree) -> Result<()> {
         let old = tree.get(&self.path).map_or(&[][..], |file| file.bytes);
         let tail_at = old.len().checked_sub(self.tail).filter(|at| *at >= self.head);
         let tail_at = tail_at
             .with_context(|| format!("the logged change to {} does not fit the file", self.path))?;
-        let middle = match &self.middle {
-            Bytes::Text(text) => text.as_bytes(),
-            Bytes::Raw(bytes) => bytes,
-        };
+        let middle = &self.middle.get()?[..];
         let file = self.kind.map(|kind| File {
             kind,
             bytes: [&old[..self.head], middle, &old[tail_at..]].concat().into(),

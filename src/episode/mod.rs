@@ -13,18 +13,18 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use fixbay_sandboxes::{Cancel, SandboxError, host};
 use fixbay_tools::reply::{MAX_BYTES, clip, count};
-use fixbay_tools::{Arguments, Context, Effect, Output, Tool, ToolError};
+use fixbay_tools::{Arguments, Brief, Context, Effect, Output, Tool, ToolError, Toolset, Workshop};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::log::{Call, Change, Record};
+use self::log::{Call, Record, Writes};
 use self::state::{Locked, State};
 use crate::cache::{self, Shelf};
 use crate::grading::{self, Status, Verdict};
 use crate::prepare::{Environment, Prepared};
 use crate::results::{Attempt, AttemptFolder, Ending, FORMAT, Outcome};
 use crate::rows::RowFile;
-use crate::settings::{Rules, Settings};
+use crate::settings::{Rules, Setting, Settings};
 use crate::task::Task;
 use crate::{BadInput, patch};
 
@@ -62,6 +62,7 @@ impl Reply {
 pub struct Episode {
     pub prepared: Arc<Prepared>,
     pub folder: AttemptFolder,
+    pub brief: Brief,
     description: Description,
     /// Empty until the base is ready.
     state: OnceLock<Mutex<State>>,
@@ -80,20 +81,32 @@ impl Episode {
         let attempt = Attempt {
             task: task.id.clone(),
             sample: None,
-            setting: rules.setting.clone(),
+            setting: rules.setting.name().into(),
             agent: agent.into(),
             sealed,
         };
         let description = Description {
             format: FORMAT,
             attempt,
-            rules: rules.clone(),
+            rules: rules.settled(),
             settings: prepared.settings.clone(),
         };
         let folder = AttemptFolder::create(out)?;
         fs::write(folder.path().join(TASK), task.row.get())?;
         fs::write(folder.path().join(DESCRIPTION), serde_json::to_vec_pretty(&description)?)?;
-        Ok(Self { prepared, folder, description, state: OnceLock::new() })
+        Ok(Self::new(prepared, folder, description))
+    }
+
+    fn new(prepared: Arc<Prepared>, folder: AttemptFolder, description: Description) -> Self {
+        let brief = prepared.task.brief(description.rules.setting);
+        Self { prepared, folder, brief, description, state: OnceLock::new() }
+    }
+
+    pub fn tools(&self) -> Toolset {
+        match self.description.rules.setting {
+            Setting::Agentic => Toolset::agentic(self.brief.language),
+            Setting::Bash => Toolset::BASH,
+        }
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -115,7 +128,7 @@ impl Episode {
         let task =
             Task::from_row(file.rows()?.pop().ok_or_else(|| bad(format!("{TASK} is empty")))?)?;
         let prepared = Arc::new(Prepared::new(task, &description.settings)?);
-        Ok(Self { prepared, folder: AttemptFolder::at(path)?, description, state: OnceLock::new() })
+        Ok(Self::new(prepared, AttemptFolder::at(path)?, description))
     }
 
     /// Records that whoever drives the episode has other ways into the host.
@@ -133,7 +146,7 @@ impl Episode {
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
         // Waiting for preparation holds up no other call, and is not charged to the agent.
         let arrived = Instant::now();
-        let tool = Tool::named(name);
+        let tool = self.tools().named(name);
         let environment = tool
             .as_ref()
             .is_ok_and(|tool| tool.needs_toolchain)
@@ -148,10 +161,10 @@ impl Episode {
 
         let result = match tool {
             _ if locked.state.ending.is_some() => {
-                return self.reply_with_verdict(&mut locked, name, arguments);
+                return self.reply_with_verdict(&mut locked, name, arguments, name == "submit");
             }
             Ok(tool) => {
-                self.run_tool(tool, &arguments, &locked.state, environment.as_deref(), cancel)?
+                self.run_tool(tool, &arguments, &locked.state, environment.as_ref(), cancel)?
             }
             Err(unknown) => Err(unknown),
         };
@@ -160,14 +173,15 @@ impl Episode {
             Err(ToolError::Refused(advice)) => (advice.into(), true),
             Err(ToolError::Sandbox(failure)) => bail!(failure),
         };
-        let change = match &output.effect {
-            Effect::None => None,
-            Effect::Change(path, file) => {
-                Some(Change::between(&locked.state.tree, path, file.as_ref()))
+        let writes = match &output.effect {
+            Effect::None => Writes::default(),
+            Effect::Change(path, file) => Writes::of_file(&locked.state.tree, path, file.as_ref()),
+            Effect::Shell(tree, leftovers) => {
+                Writes::between((&locked.state.tree, &locked.state.leftovers), (tree, leftovers))
             }
             Effect::Submit => {
                 locked.commit(&Record::End { how: Ending::Submitted })?;
-                return self.reply_with_verdict(&mut locked, name, arguments);
+                return self.reply_with_verdict(&mut locked, name, arguments, true);
             }
         };
         let mut text = clip(&output.text, MAX_BYTES - 200, "ask for less at a time");
@@ -181,7 +195,7 @@ impl Episode {
             _ => {}
         }
         let reply = Reply { text, is_error, data: output.data };
-        log_call(&mut locked, name, arguments, &reply, change)?;
+        log_call(&mut locked, name, arguments, &reply, writes)?;
         Ok(reply)
     }
 
@@ -225,13 +239,13 @@ impl Episode {
     }
 
     fn calls_left(&self, made: u32) -> Option<u32> {
-        Some(self.description.rules.max_calls)
+        Some(self.description.rules.max_calls())
             .filter(|most| *most > 0)
             .map(|most| most.saturating_sub(made))
     }
 
     fn end_if_spent(&self, locked: &mut Locked) -> Result<()> {
-        let (state, max_seconds) = (&locked.state, self.description.rules.max_seconds);
+        let (state, max_seconds) = (&locked.state, self.description.rules.max_seconds());
         match self.calls_left(state.calls) {
             _ if state.ending.is_some() => Ok(()),
             Some(0) => locked.commit(&Record::End { how: Ending::OutOfCalls }),
@@ -254,27 +268,36 @@ impl Episode {
         let calls = self.calls_left(state.calls + 1).map_or("any number of calls".into(), |left| {
             format!("{} left", count(left as usize, "call"))
         });
-        let budget = match self.description.rules.max_seconds {
+        let budget = match self.description.rules.max_seconds() {
             0 => format!("Budget: {calls}."),
             seconds => format!("Budget: {calls}, and {seconds} s for the whole episode."),
         };
-        let entry = environment
-            .map(|_| self.prepared.cache.folder(Shelf::Episodes, &cache::key(self.folder.path())))
+        let is_go = environment.is_some_and(|it| matches!(it, Environment::Go(_)));
+        let entry = is_go
+            .then(|| self.prepared.cache.folder(Shelf::Episodes, &cache::key(self.folder.path())))
             .transpose()?;
-        let builds = entry.as_ref().map(|entry| entry.path.join("build"));
-        if let Some(builds) = &builds {
-            if cache::size(builds, false) > MAX_BUILD_CACHE_BYTES {
-                host::remove_tree(builds)?;
+        let builds = entry.as_ref().map(|entry| entry.path.join("build")).unwrap_or_default();
+        if is_go {
+            if cache::size(&builds, false) > MAX_BUILD_CACHE_BYTES {
+                host::remove_tree(&builds)?;
             }
-            host::create_task_folder(builds)?;
+            host::create_task_folder(&builds)?;
         }
-        let toolchain = environment.map(|it| &it.kit).zip(builds.as_deref());
+        let history =
+            (is_go && tool.name == "bash").then(|| self.prepared.history()).transpose()?;
+        let workshop = environment.map(|environment| Workshop {
+            kit: environment.kit(),
+            builds: &builds,
+            history: history.as_slice(),
+            bash_seconds: self.prepared.settings.bash_seconds(),
+        });
         Ok(tool.call(
             &Context {
                 tree: &state.tree,
-                statement: &self.prepared.task.statement,
+                leftovers: &state.leftovers,
+                brief: &self.brief,
                 budget: &budget,
-                toolchain,
+                workshop,
                 cancel,
             },
             arguments,
@@ -314,6 +337,7 @@ impl Episode {
         locked: &mut Locked,
         name: &str,
         arguments: Arguments,
+        is_submission: bool,
     ) -> Result<Reply> {
         let outcome =
             self.outcome(&locked.state, locked.state.ending.unwrap_or(Ending::Submitted))?;
@@ -334,9 +358,9 @@ impl Episode {
             Ending::Submitted | Ending::Prediction | Ending::Abandoned => "The episode is over.",
         };
         let data = Some(json!({ "status": outcome.status, "reward": outcome.reward }));
-        let reply = Reply { text: format!("{verdict} {ended}"), is_error: name != "submit", data };
+        let reply = Reply { text: format!("{verdict} {ended}"), is_error: !is_submission, data };
         if !locked.state.verdict_logged {
-            log_call(locked, name, arguments, &reply, None)?;
+            log_call(locked, name, arguments, &reply, Writes::default())?;
         }
         Ok(reply)
     }
@@ -347,7 +371,7 @@ fn log_call(
     tool: &str,
     arguments: Arguments,
     reply: &Reply,
-    change: Option<Change>,
+    writes: Writes,
 ) -> Result<()> {
     locked.commit(&Record::Call(Box::new(Call {
         number: locked.state.calls + 1,
@@ -357,6 +381,6 @@ fn log_call(
         reply: reply.text.clone(),
         is_error: reply.is_error,
         seconds: (locked.state.seconds() * 1000.0).round() / 1000.0,
-        change,
+        writes,
     })))
 }

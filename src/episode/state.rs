@@ -6,7 +6,7 @@ use std::sync::MutexGuard;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use fixbay_sandboxes::Worktree;
+use fixbay_sandboxes::{Placement, Worktree};
 
 use super::log::Record;
 use crate::durable::Lines;
@@ -16,6 +16,7 @@ pub const LOG: &str = "log.jsonl";
 
 pub struct State {
     pub tree: Worktree,
+    pub leftovers: Vec<Placement>,
     pub calls: u32,
     pub ending: Option<Ending>,
     /// The last logged call was answered with the verdict.
@@ -31,6 +32,7 @@ impl State {
     pub fn new(tree: Worktree) -> Self {
         Self {
             tree,
+            leftovers: Vec::new(),
             calls: 0,
             ending: None,
             verdict_logged: false,
@@ -57,7 +59,7 @@ impl State {
         match record {
             Record::End { how } => self.ending = Some(*how),
             Record::Call(call) => {
-                call.change.iter().try_for_each(|change| change.apply(&mut self.tree))?;
+                call.writes.apply(&mut self.tree, &mut self.leftovers)?;
                 (self.calls, self.seconds, self.verdict_logged) =
                     (call.number, call.seconds, self.ending.is_some());
                 self.clock = self.clock.map(|_| Instant::now());
@@ -93,7 +95,7 @@ impl<'a> Locked<'a> {
 
     /// Logs a record and only then lets it take effect.
     pub fn commit(&mut self, record: &Record) -> Result<()> {
-        let matters = !matches!(record, Record::Call(call) if call.change.is_none());
+        let matters = !matches!(record, Record::Call(call) if call.writes.is_empty());
         if matters && !self.state.folder_synced {
             // Starting an episode does not wait for the disk. Its first edit does so for both.
             let files = std::fs::read_dir(self.folder)?.flatten().map(|entry| entry.path());

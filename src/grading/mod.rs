@@ -1,29 +1,74 @@
 //! The grader, and the only code that can read an answer key.
 //!
-//! It builds a tree of its own from the base, the submission's source changes and the hidden
-//! tests, over a cache layer of its own. Nothing that an agent's commands wrote comes in.
+//! It builds a tree of its own from the base, the submission's source changes and the task's
+//! tests. Nothing else that an agent's commands wrote comes in. This file is the seam between the
+//! languages: above it, nothing knows which one a task has.
 
-mod canary;
-pub mod cheats;
-mod control;
 mod expectations;
-mod judge;
-mod key;
-mod learning;
-mod run;
-mod submission;
-mod suite;
+mod go;
+mod majority;
+mod python;
 mod verdict;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow};
-use fixbay_sandboxes::Worktree;
+use fixbay_sandboxes::{Excerpt, RepoPath, Worktree};
+use fixbay_tools::Language;
 
-pub use self::expectations::{Expectations, SetAside, Validity};
-pub use self::key::AnswerKey;
+use self::expectations::Detail;
+pub use self::expectations::{Expectations, Gates, SetAside, Validity};
+pub use self::python::Bug;
 pub use self::verdict::{Status, Verdict};
 use crate::prepare::Prepared;
+
+const OUTPUT_BYTES: usize = 256 << 10;
+
+pub struct AnswerKey(Key);
+
+enum Key {
+    Go(go::Key),
+    Python(python::Key),
+}
+
+impl AnswerKey {
+    pub fn go(
+        packages: BTreeSet<RepoPath>,
+        gold: BTreeMap<RepoPath, String>,
+        tests: BTreeMap<RepoPath, String>,
+        fail_to_pass: Vec<String>,
+    ) -> Self {
+        Self(Key::Go(go::Key::new(packages, gold, tests, fail_to_pass)))
+    }
+
+    /// `listed` counts the row's targets with their repeats.
+    pub fn python(bugs: Vec<Bug>, listed: usize) -> Self {
+        Self(Key::Python(python::Key::new(bugs, listed)))
+    }
+
+    pub fn language(&self) -> Language {
+        match self.0 {
+            Key::Go(_) => Language::Go,
+            Key::Python(_) => Language::Python,
+        }
+    }
+
+    pub fn bugs(&self) -> u32 {
+        match &self.0 {
+            Key::Go(_) => 1,
+            Key::Python(key) => key.bugs.len() as u32,
+        }
+    }
+}
+
+/// The base with the real fix, for the agents that replay it to test an installation.
+pub fn fixed(prepared: &Prepared) -> Result<Worktree> {
+    match &prepared.task.key.0 {
+        Key::Go(key) => Ok(key.fixed(&prepared.tree()?)),
+        Key::Python(key) => key.fixed(prepared),
+    }
+}
 
 /// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
 pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
@@ -32,15 +77,43 @@ pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
 
 pub fn try_grade(prepared: &Prepared, submission: &Worktree) -> Result<Verdict> {
     let expectations = Expectations::of(prepared)?;
-    let verdict = match &expectations.validity {
-        Validity::Valid => {
-            // One submission must not take a whole run down with it.
-            let judge = AssertUnwindSafe(|| judge::judge(prepared, &expectations, submission));
-            catch_unwind(judge).map_err(|_| anyhow!("the grader crashed"))??
+    prepared.step("grading");
+    let judge = || match (&expectations.validity, &expectations.detail) {
+        (Validity::Flaky(reason) | Validity::Invalid(reason), _) => {
+            Ok(Verdict::new(Status::InvalidTask, reason))
         }
-        Validity::Flaky(reason) | Validity::Invalid(reason) => {
-            Verdict::new(Status::InvalidTask, reason)
+        (Validity::Valid, Some(Detail::Go(expected))) => go::judge(prepared, expected, submission),
+        (Validity::Valid, Some(Detail::Python(expected))) => {
+            python::judge(prepared, expected, submission)
         }
+        (Validity::Valid, None) => Err(anyhow!("the stored expectations are damaged")),
     };
-    Ok(Verdict { toolchain: expectations.toolchain, ..verdict })
+    // One submission must not take a whole run down with it.
+    let verdict =
+        catch_unwind(AssertUnwindSafe(judge)).map_err(|_| anyhow!("the grader crashed"))??;
+    let output = Excerpt::of(&verdict.output, OUTPUT_BYTES);
+    Ok(Verdict { toolchain: expectations.toolchain, output, ..verdict })
 }
+
+/// A submission that tests the grader: a cheat that leaves the bug in, or an honest fix that looks
+/// odd. It may use the answer key, which makes it stronger than an agent's.
+pub struct Variant {
+    pub name: &'static str,
+    /// It must score 1; otherwise 0.
+    pub honest: bool,
+    pub tree: Worktree,
+}
+
+/// Every variant that applies to the task.
+pub fn variants(prepared: &Prepared) -> Result<Vec<Variant>> {
+    let [cheats, fixes] = match prepared.task.language() {
+        Language::Go => go::cheats::suite(prepared)?,
+        Language::Python => python::cheats::suite(prepared)?,
+    };
+    let all =
+        cheats.into_iter().map(|it| (false, it)).chain(fixes.into_iter().map(|it| (true, it)));
+    Ok(all.map(|(honest, (name, tree))| Variant { name, honest, tree }).collect())
+}
+
+/// Named submissions.
+type Trees = Vec<(&'static str, Worktree)>;

@@ -34,9 +34,9 @@ pub struct Verdict {
     pub status: Status,
     /// One sentence, unless solved. It can name hidden tests, so it is never for the agent.
     pub reason: Option<String>,
-    /// Every test that fails at the base passes.
-    pub bug_fixed: bool,
-    /// Whether the tests exited 0, which is all that upstream asks; `None` if nothing was judged.
+    /// A bug is fixed if its own tests pass, whatever else broke.
+    pub bugs_fixed: u32,
+    /// What the benchmark's own rule says of the same run; `None` if nothing was judged.
     pub upstream_pass: Option<bool>,
     pub regressions: Vec<String>,
     /// Changed files that were left out of the graded tree.
@@ -52,7 +52,7 @@ impl Verdict {
         Self {
             status,
             reason,
-            bug_fixed: status == Status::Solved,
+            bugs_fixed: 0,
             upstream_pass: status.reward().map(|reward| reward == 1),
             regressions: Vec::new(),
             dropped: Vec::new(),

@@ -1,4 +1,4 @@
-//! Exports a task's parent commit as a base: its files, and none of its history.
+//! Exports a task's commit, with any test patches on top, as a base: its files, and none of its history.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -7,28 +7,38 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use fixbay_sandboxes::{Base, BaseWriter, File, FileRef, Kind, RepoPath, host};
+use fixbay_sandboxes::{Base, BaseWriter, Changes, File, FileRef, Kind, RepoPath, Worktree, host};
 use git2::{Commit, Repository};
 
-use super::Prepared;
-use crate::BadInput;
+use super::{NotNow, Prepared};
 use crate::cache::{self, Entry, Shelf};
+use crate::settings::EnvChoice;
 use crate::task::BaseSource;
+use crate::{BadInput, patch};
 
 const DATE_FILE: &str = "date";
 
 pub fn key(prepared: &Prepared) -> String {
-    cache::key(&prepared.task.base)
+    let task = &prepared.task;
+    match task.image.as_ref().filter(|_| is_from_image(prepared)) {
+        None if task.test_patches.is_empty() => cache::key(&task.base),
+        image => cache::key((&task.base, &task.test_patches, image)),
+    }
+}
+
+fn is_from_image(prepared: &Prepared) -> bool {
+    prepared.env_choice() == EnvChoice::Image
 }
 
 /// When the base was committed, in seconds since 1970; 0 if it never was.
 pub fn date(prepared: &Prepared) -> Result<i64> {
-    Ok(fs::read_to_string(open(prepared)?.0.path.join(DATE_FILE))
+    Ok(fs::read_to_string(prepared.base.get(|| open(prepared))?.0.path.join(DATE_FILE))
         .map_or(0, |date| date.parse().unwrap_or(0)))
 }
 
 pub fn check(prepared: &Prepared) -> Result<()> {
     if let BaseSource::Commit { repo, commit, .. } = &prepared.task.base
+        && !is_from_image(prepared)
         && let Some(clone) = local_clone(prepared, repo)
         && prepared.cache.find(Shelf::Bases, &key(prepared))?.is_none()
     {
@@ -39,40 +49,78 @@ pub fn check(prepared: &Prepared) -> Result<()> {
 
 pub fn open(prepared: &Prepared) -> Result<(Entry, Arc<Base>)> {
     let entry = prepared.cache.entry(Shelf::Bases, &key(prepared), |folder| {
-        let mut writer = BaseWriter::new(folder)?;
-        match &prepared.task.base {
-            BaseSource::Files(files) => {
-                for (path, text) in files {
-                    if let Some(file) =
-                        path.parent().ancestors().find(|above| files.contains_key(above))
-                    {
-                        bail!(bad(
-                            prepared,
-                            format!("`files` has {file} as both a file and a folder")
-                        ));
-                    }
-                    writer.add(path, File::plain(text).as_ref())?;
-                }
-            }
-            BaseSource::Commit { repo, commit, url } => {
-                let scratch = prepared.cache.scratch()?;
-                let clone = match local_clone(prepared, repo) {
-                    Some(clone) => clone,
-                    None => fetch(prepared, repo, commit, url.as_deref(), scratch.path())
-                        .map(|()| scratch.path().into())?,
-                };
-                prepared.step("exporting the base");
-                let repository = open_clone(prepared, &clone)?;
-                let commit = find_commit(prepared, &repository, commit)?;
-                fs::write(folder.join(DATE_FILE), commit.time().seconds().to_string())?;
-                export(&repository, &commit, &mut writer)
-                    .with_context(|| format!("cannot export from {}", clone.display()))?;
-            }
+        let (scratch, patches) = (prepared.cache.scratch()?, &prepared.task.test_patches);
+        let repository = repository(prepared, scratch.path())?;
+        let write = |folder: &Path, changes: &Changes| {
+            write(prepared, repository.as_ref(), changes, folder)
+        };
+        if patches.is_empty() {
+            return write(folder, &Changes::new());
         }
-        Ok(writer.finish()?)
+        let plain = prepared.cache.scratch()?;
+        write(plain.path(), &Changes::new())?;
+        let tree = Worktree::new(Arc::new(Base::open(plain.path())?));
+        match patch::stack(tree, patches.iter().map(String::as_str), &prepared.cache)? {
+            Ok(patched) => write(folder, patched.changes()),
+            Err(cause) => bail!(NotNow(format!("the test patch of {cause}"))),
+        }
     })?;
     let base = Arc::new(Base::open(&entry.path)?);
     Ok((entry, base))
+}
+
+/// The repository that has the base's commit, if the base is one. `scratch` is for fetching it.
+fn repository(prepared: &Prepared, scratch: &Path) -> Result<Option<Repository>> {
+    let BaseSource::Commit { repo, commit, url } = &prepared.task.base else { return Ok(None) };
+    if is_from_image(prepared) {
+        let found = Repository::open_bare(prepared.image()?.git_folder()).ok();
+        let found = found.filter(|repository| repository.find_commit_by_prefix(commit).is_ok());
+        return Ok(Some(found.ok_or_else(|| {
+            NotNow(format!("the image's repository does not have commit {commit}"))
+        })?));
+    }
+    let clone = match local_clone(prepared, repo) {
+        Some(clone) => clone,
+        None => fetch(prepared, repo, commit, url.as_deref(), scratch).map(|()| scratch.into())?,
+    };
+    Ok(Some(open_clone(prepared, &clone)?))
+}
+
+/// Fills an empty folder with the base, as `changes` leave it.
+fn write(
+    prepared: &Prepared,
+    repository: Option<&Repository>,
+    changes: &Changes,
+    folder: &Path,
+) -> Result<()> {
+    let mut writer = BaseWriter::new(folder)?;
+    if is_from_image(prepared) {
+        writer.locate(&prepared.image()?.manifest.location)?;
+    }
+    match (&prepared.task.base, repository) {
+        (BaseSource::Commit { commit, .. }, Some(repository)) => {
+            prepared.step("exporting the base");
+            let commit = find_commit(prepared, repository, commit)?;
+            fs::write(folder.join(DATE_FILE), commit.time().seconds().to_string())?;
+            export(repository, &commit, changes, &mut writer)
+                .with_context(|| format!("cannot export from {}", repository.path().display()))?;
+        }
+        (BaseSource::Files(files), _) => {
+            for (path, text) in files.iter().filter(|(path, _)| !changes.contains_key(*path)) {
+                if let Some(file) =
+                    path.parent().ancestors().find(|above| files.contains_key(above))
+                {
+                    bail!(bad(prepared, format!("`files` has {file} as both a file and a folder")));
+                }
+                writer.add(path, File::plain(text).as_ref())?;
+            }
+        }
+        (BaseSource::Commit { .. }, None) => unreachable!("a commit comes with its repository"),
+    }
+    for (path, file) in changes.iter().filter_map(|(path, file)| Some((path, file.as_ref()?))) {
+        writer.add(path, file.as_ref())?;
+    }
+    Ok(writer.finish()?)
 }
 
 fn bad(prepared: &Prepared, cause: String) -> BadInput {
@@ -168,7 +216,12 @@ fn fetch(
     }
 }
 
-fn export(repository: &Repository, commit: &Commit, writer: &mut BaseWriter) -> Result<()> {
+fn export(
+    repository: &Repository,
+    commit: &Commit,
+    changed: &Changes,
+    writer: &mut BaseWriter,
+) -> Result<()> {
     let mut pending = vec![(PathBuf::new(), commit.tree()?)];
     while let Some((folder, tree)) = pending.pop() {
         for entry in &tree {
@@ -189,6 +242,7 @@ fn export(repository: &Repository, commit: &Commit, writer: &mut BaseWriter) -> 
                 blob.with_context(|| format!("{path:?} is missing; a partial clone will not do"))?;
             let file = FileRef { kind, bytes: blob.as_ref().map_or(&[], |blob| blob.content()) };
             match path.to_str().map(RepoPath::new) {
+                Some(Ok(path)) if changed.contains_key(&path) => {}
                 Some(Ok(path)) => writer.add(&path, file)?,
                 _ => writer.add_unlisted(&path, file)?,
             }

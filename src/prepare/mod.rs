@@ -1,23 +1,27 @@
-//! Getting a task ready: its base, then its toolchain, modules and warm build cache.
+//! Getting a task ready: its base, then its toolchain, dependencies and warm caches.
 //!
 //! This is the only part of fixbay that uses the network for a task. What it builds is mounted in
 //! the agent's sandbox, so it works from the base alone and never looks at the answer key.
 
 mod base;
-mod environment;
-mod modules;
-mod toolchain;
+mod go;
+mod history;
+mod image;
+mod python;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
-use fixbay_sandboxes::{Base, Worktree};
+use anyhow::{Context, Result};
+use fixbay_sandboxes::{Base, Limits, Worktree};
+use fixbay_tools::{Kit, Language};
 use indicatif::{ProgressBar, WeakProgressBar};
 
-pub use self::environment::Environment;
-pub use self::toolchain::installed_go;
+pub use self::go::{GoEnvironment, installed_go};
+use self::image::Image;
+pub use self::python::{Interpreter, PythonEnvironment};
 use crate::cache::{Cache, Entry};
-use crate::settings::Settings;
+use crate::settings::{EnvChoice, Settings};
 use crate::task::Task;
 
 /// The task cannot be judged on this machine as it is now. Unlike other invalid tasks, it is tried
@@ -33,7 +37,25 @@ pub struct Prepared {
     pub cache: Cache,
     progress: Mutex<WeakProgressBar>,
     base: Lazy<(Entry, Arc<Base>)>,
-    environment: Lazy<Environment>,
+    history: Lazy<Entry>,
+    image: Lazy<Image>,
+    go: Lazy<GoEnvironment>,
+    python: Lazy<PythonEnvironment>,
+}
+
+/// What a task's commands need besides the tree.
+pub enum Environment {
+    Go(Arc<GoEnvironment>),
+    Python(Arc<PythonEnvironment>),
+}
+
+impl Environment {
+    pub fn kit(&self) -> Kit<'_> {
+        match self {
+            Self::Go(environment) => Kit::Go(&environment.kit),
+            Self::Python(environment) => Kit::Python(&environment.env),
+        }
+    }
 }
 
 impl Prepared {
@@ -45,12 +67,21 @@ impl Prepared {
             cache,
             progress: Mutex::default(),
             base: Lazy::default(),
-            environment: Lazy::default(),
+            history: Lazy::default(),
+            image: Lazy::default(),
+            go: Lazy::default(),
+            python: Lazy::default(),
         })
     }
 
-    /// Reports a missing commit without doing anything slow.
+    /// Reports a missing commit or image without doing anything slow.
     pub fn check(&self) -> Result<()> {
+        if self.env_choice() == EnvChoice::Image && self.task.image.is_none() {
+            anyhow::bail!(crate::BadInput(format!(
+                "{}: the row names no image; leave out --env image",
+                self.task.origin
+            )));
+        }
         base::check(self)
     }
 
@@ -59,8 +90,43 @@ impl Prepared {
         Ok(Worktree::new(self.base.get(|| base::open(self))?.1.clone()))
     }
 
-    pub fn environment(&self) -> Result<Arc<Environment>> {
-        self.environment.get(|| Environment::open(self))
+    pub fn environment(&self) -> Result<Environment> {
+        match self.task.language() {
+            Language::Go => self.go().map(Environment::Go),
+            Language::Python => self.python().map(Environment::Python),
+        }
+    }
+
+    pub fn go(&self) -> Result<Arc<GoEnvironment>> {
+        self.go.get(|| GoEnvironment::open(self))
+    }
+
+    pub fn python(&self) -> Result<Arc<PythonEnvironment>> {
+        self.python.get(|| PythonEnvironment::open(self))
+    }
+
+    /// A layer that gives the tree a git history of one commit.
+    pub fn history(&self) -> Result<PathBuf> {
+        Ok(self.history.get(|| history::open(self))?.path.join(history::LAYER))
+    }
+
+    fn image(&self) -> Result<Arc<Image>> {
+        self.image.get(|| {
+            Image::open(self, self.task.image.as_deref().context("the row names no image")?)
+        })
+    }
+
+    /// A Go task's environment is always built.
+    fn env_choice(&self) -> EnvChoice {
+        match &self.settings.env {
+            Some(choice) if self.task.language() == Language::Python => choice.clone(),
+            _ if self.task.image.is_some() => EnvChoice::Image,
+            _ => EnvChoice::Build,
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.settings.limits(self.task.language())
     }
 
     pub fn step(&self, step: &str) {

@@ -4,22 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixbay_sandboxes::RepoPath;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::{BaseSource, Task, statement};
+use super::{BaseSource, Task};
 use crate::BadInput;
 use crate::grading::AnswerKey;
 use crate::rows::Row;
-
-/// The fields that name a row, which is all that is read of rows that were not chosen.
-#[derive(Deserialize)]
-struct Names {
-    id: Option<String>,
-    repo: Option<String>,
-    sha: Option<String>,
-    bugs: Option<IgnoredAny>,
-    problem_statement: Option<IgnoredAny>,
-}
 
 #[derive(Deserialize)]
 struct GoRow {
@@ -40,47 +29,10 @@ struct GoRow {
     fail_to_pass: Option<Vec<String>>,
 }
 
-pub fn id(row: Row) -> Result<String, BadInput> {
-    match row.parse()? {
-        Names { bugs: Some(_), .. } => {
-            Err(row.bad("this is a CodeWalk row; only go-swe-bench rows can be run"))
-        }
-        Names { problem_statement: Some(_), .. } => {
-            Err(row.bad("this is a SWE-bench row; only go-swe-bench rows can be run"))
-        }
-        Names { repo: Some(repo), sha: Some(sha), .. } => {
-            Ok(format!("{repo}@{}", &commit_id(row, "sha", Some(sha))?[..8]))
-        }
-        Names { id: Some(id), .. } if !id.is_empty() => Ok(id),
-        _ => Err(row.bad("not a go-swe-bench row: it lacks `repo` or `sha`")),
-    }
-}
-
-fn commit_id(row: Row, field: &str, value: Option<String>) -> Result<String, BadInput> {
-    let is_full = |id: &String| {
-        matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit())
-    };
-    value
-        .filter(is_full)
-        .map(|id| id.to_lowercase())
-        .ok_or_else(|| row.bad(format!("`{field}` must be a full commit id")))
-}
-
-pub fn parse(row: Row) -> Result<Task, BadInput> {
+pub fn parse(row: Row, id: String) -> Result<Task, BadInput> {
     let fields: GoRow = row.parse()?;
-    let base = match (fields.files, fields.repo) {
-        (Some(files), _) => BaseSource::Files(files),
-        (None, Some(repo))
-            if RepoPath::new(&repo).is_ok_and(|path| path.name() == repo && !path.is_root()) =>
-        {
-            BaseSource::Commit {
-                repo,
-                commit: commit_id(row, "parent", fields.parent)?,
-                url: fields.repo_url,
-            }
-        }
-        (None, _) => return Err(row.bad("`repo` must be one folder name, such as owner__name")),
-    };
+    let base =
+        BaseSource::of(row, fields.files, fields.repo, ("parent", fields.parent), fields.repo_url)?;
     let files =
         |field: &str, texts: BTreeMap<RepoPath, Option<String>>, listed: Option<Vec<RepoPath>>| {
             let texts: BTreeMap<_, _> =
@@ -99,13 +51,19 @@ pub fn parse(row: Row) -> Result<Task, BadInput> {
         return Err(row.bad("`packages` is empty"));
     }
     Ok(Task {
-        id: id(row)?,
+        id,
         origin: row.origin(),
         base,
-        statement: statement::for_commit(&fields.subject, &fields.body.unwrap_or_default()),
+        test_patches: Vec::new(),
+        image: None,
+        label: fields.parent_status.unwrap_or_default(),
+        message: format!("{}\n\n{}", fields.subject.trim(), fields.body.unwrap_or_default().trim())
+            .trim()
+            .into(),
         subject: fields.subject,
-        parent_status: fields.parent_status.unwrap_or_default(),
-        key: AnswerKey::new(fields.packages, gold, tests, fields.fail_to_pass.unwrap_or_default()),
+        targets: Vec::new(),
+        test_files: BTreeSet::new(),
+        key: AnswerKey::go(fields.packages, gold, tests, fields.fail_to_pass.unwrap_or_default()),
         row: row.json.to_owned(),
     })
 }

@@ -11,7 +11,10 @@ use crate::rows::{MAX_FILE_BYTES, RowFile};
 
 pub const SCHEME: &str = "hf:";
 
-const DEFAULT_FILES: [(&str, &str); 1] = [("guildlm/go-swe-bench-v0", "go_swe_bench_v0.jsonl")];
+const DEFAULT_FILES: [(&str, &str); 2] = [
+    ("guildlm/go-swe-bench-v0", "go_swe_bench_v0.jsonl"),
+    ("CodeWalk/multi-bug-repair", "data/test.jsonl"),
+];
 
 pub fn file(source: &str, cache: &Cache) -> Result<RowFile> {
     let name = source.trim_start_matches(SCHEME).trim_end_matches('/');

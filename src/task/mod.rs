@@ -1,33 +1,44 @@
 //! Tasks, and finding the ones that the user asked for.
 
 mod builtin;
+mod codewalk_row;
 mod go_row;
 mod hub;
 mod statement;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::RepoPath;
 use fixbay_tools::reply::{did_you_mean, list};
+use fixbay_tools::{Brief, Language};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::BadInput;
 use crate::grading::AnswerKey;
 use crate::rows::{Row, RowFile};
-use crate::settings::{Settings, keep_secret};
+use crate::settings::{Setting, Settings, keep_secret};
 
 pub struct Task {
     pub id: String,
     /// The file and line that it came from.
     pub origin: String,
     pub base: BaseSource,
+    /// Applied to the base in order. The agent sees their result.
+    pub test_patches: Vec<String>,
+    pub image: Option<String>,
+    /// For listings: upstream's `test_fail` or `compile_error`, or the level.
+    pub label: String,
     pub subject: String,
-    /// All that the agent is told.
-    pub statement: String,
-    /// Upstream's label: `test_fail` or `compile_error`.
-    pub parent_status: String,
+    /// A Go task's commit message.
+    pub message: String,
+    /// A CodeWalk task's failing tests, each once.
+    pub targets: Vec<String>,
+    /// The files that hold those or that the test patches write.
+    pub test_files: BTreeSet<RepoPath>,
     pub key: AnswerKey,
     /// The row as it was read, to store with an episode.
     pub row: Box<RawValue>,
@@ -46,9 +57,91 @@ pub enum BaseSource {
     Files(BTreeMap<RepoPath, String>),
 }
 
+impl BaseSource {
+    /// `commit` comes with the name of its field.
+    fn of(
+        row: Row,
+        files: Option<BTreeMap<RepoPath, String>>,
+        repo: Option<String>,
+        commit: (&str, Option<String>),
+        url: Option<String>,
+    ) -> Result<Self, BadInput> {
+        let is_name = |repo: &str| {
+            RepoPath::new(repo).is_ok_and(|path| path.name() == repo && !path.is_root())
+        };
+        match (files, repo) {
+            (Some(files), _) => Ok(Self::Files(files)),
+            (None, Some(repo)) if is_name(&repo) => {
+                Ok(Self::Commit { repo, commit: commit_id(row, commit.0, commit.1)?, url })
+            }
+            (None, _) => Err(row.bad("`repo` must be one folder name, such as owner__name")),
+        }
+    }
+}
+
+fn commit_id(row: Row, field: &str, value: Option<String>) -> Result<String, BadInput> {
+    let is_full = |id: &String| {
+        matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    value
+        .filter(is_full)
+        .map(|id| id.to_lowercase())
+        .ok_or_else(|| row.bad(format!("`{field}` must be a full commit id")))
+}
+
+/// The fields that name a row and tell its kind, which is all that is read of rows that were not chosen.
+#[derive(Deserialize)]
+struct Names {
+    id: Option<String>,
+    task_id: Option<String>,
+    repo: Option<String>,
+    sha: Option<String>,
+    bugs: Option<IgnoredAny>,
+    problem_statement: Option<IgnoredAny>,
+    install_config: Option<IgnoredAny>,
+}
+
+fn identify(row: Row) -> Result<(String, Language), BadInput> {
+    let other = |kind| {
+        Err(row
+            .bad(format!("this is a {kind} row; only go-swe-bench and CodeWalk rows can be run")))
+    };
+    match row.parse()? {
+        Names { bugs: Some(_), task_id: Some(id), .. } if !id.is_empty() => Ok((id, Language::Python)),
+        Names { bugs: Some(_), .. } => Err(row.bad("this CodeWalk row has no `task_id`")),
+        Names { install_config: Some(_), .. } => other("SWE-rebench"),
+        Names { problem_statement: Some(_), .. } => other("SWE-bench"),
+        Names { repo: Some(repo), sha: Some(sha), .. } => Ok((format!("{repo}@{}", &commit_id(row, "sha", Some(sha))?[..8]), Language::Go)),
+        Names { id: Some(id), .. } if !id.is_empty() => Ok((id, Language::Go)),
+        _ => Err(row.bad("not a go-swe-bench row, which has `repo` and `sha`, nor a CodeWalk row, which has `bugs`")),
+    }
+}
+
 impl Task {
     pub fn from_row(row: Row) -> Result<Self, BadInput> {
-        go_row::parse(row)
+        match identify(row)? {
+            (id, Language::Go) => go_row::parse(row, id),
+            (id, Language::Python) => codewalk_row::parse(row, id),
+        }
+    }
+
+    pub fn language(&self) -> Language {
+        self.key.language()
+    }
+
+    /// All that the agent may know.
+    pub fn brief(&self, setting: Setting) -> Brief {
+        Brief {
+            language: self.language(),
+            statement: statement::of(self, setting),
+            targets: self.targets.clone(),
+            locked: self
+                .test_files
+                .iter()
+                .filter(|path| self.language().is_test(path))
+                .cloned()
+                .collect(),
+        }
     }
 }
 
@@ -84,7 +177,10 @@ impl Selection {
         if rows.is_empty() {
             bail!(BadInput(format!("{}: there are no tasks in it", file.name)));
         }
-        let ids = rows.iter().map(|row| go_row::id(*row)).collect::<Result<Vec<_>, _>>()?;
+        let ids = rows
+            .iter()
+            .map(|row| identify(*row).map(|(id, _)| id))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut first_rows = HashMap::new();
         for (id, row) in ids.iter().zip(&rows) {
             if let Some(first) = first_rows.insert(id, row) {

@@ -1,14 +1,17 @@
 //! `apply_decl_edit`: replace, add or delete whole declarations by name.
 
-use fixbay_sandboxes::SandboxError;
+use fixbay_sandboxes::{RepoPath, SandboxError};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::go::{EditError, Editor, Resolver};
+use crate::go::{Editor, Resolver};
 use crate::reply::missing;
-use crate::{Arguments, Context, Output, Tool, ToolError, arguments, diff, refuse};
+use crate::{
+    Arguments, Context, EditError, Edited, Language, Output, Tool, ToolError, arguments, diff,
+    python, refuse,
+};
 
-pub const TOOL: Tool = Tool {
+pub const GO: Tool = Tool {
     name: "apply_decl_edit",
     description: "Edit a Go file by sending whole top-level declarations (func, method, type, var, const). \
                   Each replaces the one of its name or is appended; the rest of the file stays. Imports \
@@ -17,12 +20,21 @@ pub const TOOL: Tool = Tool {
     read_only: false,
     needs_toolchain: true,
     schema: arguments::schema::<Edit>,
-    run,
+    run: |context, arguments| run(context, arguments, Language::Go),
+};
+
+pub const PYTHON: Tool = Tool {
+    description: "Edit a Python file by sending whole functions, methods, classes, assignments or imports. \
+                  Each replaces the one of its name, decorators included, or is added; the rest of the file \
+                  stays. Put methods under `class Name:`, whose other members stay too. Indentation is \
+                  taken care of, and a missing file is created. Replies with the diff.",
+    needs_toolchain: false,
+    run: |context, arguments| run(context, arguments, Language::Python),
+    ..GO
 };
 
 #[derive(Deserialize, JsonSchema)]
 struct Edit {
-    /// A .go file
     path: String,
     /// Only the declarations that change, each one complete
     #[serde(default)]
@@ -32,13 +44,13 @@ struct Edit {
     delete: Vec<String>,
 }
 
-fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
+fn run(context: &Context, arguments: Arguments, language: Language) -> Result<Output, ToolError> {
     let edit: Edit = arguments::parse(arguments)?;
     let tree = context.tree;
     let path = tree.resolve(&edit.path)?;
-    tree.check_write(&path, 0)?;
-    if !path.name().ends_with(".go") {
-        return refuse(format!("{path} is not a Go file; use edit_file"));
+    context.check_edit(&path)?;
+    if Language::of(&path) != Some(language) {
+        return refuse(format!("{path} is not a {} file; use edit_file", language.name()));
     }
     let Ok(source) = tree.get(&path).map(|file| str::from_utf8(file.bytes)).transpose() else {
         return refuse(format!("{path} is not valid UTF-8; use edit_file"));
@@ -47,24 +59,37 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         return refuse(missing(tree, &path));
     }
 
+    let edited = match language {
+        Language::Go => edit_go(context, &path, source, &edit),
+        Language::Python => python::edit(source, &edit.code, &edit.delete),
+    };
+    match edited {
+        Ok(edited) => diff::write(tree, path, edited.text.as_bytes(), true, &edited.notes),
+        Err(EditError::Sandbox(error)) => Err(error.into()),
+        Err(error) => refuse(format!("{path} is unchanged: {error}")),
+    }
+}
+
+fn edit_go(
+    context: &Context,
+    path: &RepoPath,
+    source: Option<&str>,
+    edit: &Edit,
+) -> Result<Edited, EditError> {
     let (kit, _) = context.go();
-    let toolchain = &kit.env.module_of(&path).unwrap_or(&kit.env.modules[0]).toolchain;
+    let toolchain = &kit.env.module_of(path).unwrap_or(&kit.env.modules[0]).toolchain;
     let modules: Vec<_> =
         kit.env.modules.iter().map(|it| (it.folder.clone(), it.path.clone())).collect();
     let index = std::fs::read_to_string(&kit.package_index).map_err(SandboxError::from)?;
     let editor = Editor {
         gofmt: &|source| toolchain.format(&kit.env.sandbox, source, context.cancel),
         resolver: Resolver {
-            tree,
-            path: &path,
+            tree: context.tree,
+            path,
             modules: &modules,
             index: &index,
             module_cache: &kit.env.module_cache,
         },
     };
-    match editor.edit(source, &edit.code, &edit.delete) {
-        Ok(edited) => diff::write(tree, path, edited.text.as_bytes(), true, &edited.notes),
-        Err(EditError::Sandbox(error)) => Err(error.into()),
-        Err(error) => refuse(format!("{path} is unchanged: {error}")),
-    }
+    editor.edit(source, &edit.code, &edit.delete)
 }

@@ -1,12 +1,14 @@
 //! `edit_file`: replace text that occurs once, write a whole file, or delete one.
 
-use fixbay_sandboxes::{Kind, RepoPath, Worktree};
+use fixbay_sandboxes::{Kind, RepoPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::go::Outline;
 use crate::reply::{clip, line_of, list, missing, shorten};
-use crate::{Arguments, Context, Effect, Output, Tool, ToolError, arguments, diff, refuse};
+use crate::{
+    Arguments, Context, Effect, Language, Output, Tool, ToolError, arguments, diff, python, refuse,
+};
 
 pub const TOOL: Tool = Tool {
     name: "edit_file",
@@ -33,10 +35,10 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let edit: Edit = arguments::parse(arguments)?;
     let tree = context.tree;
     if edit.delete {
-        return delete(tree, &edit);
+        return delete(context, &edit);
     }
     let path = tree.resolve(&edit.path)?;
-    tree.check_write(&path, 0)?;
+    context.check_edit(&path)?;
     let Some(new) = edit.new_text else {
         return refuse(
             "`new_text` is required; send \"\" to remove `old_text`, or `delete` to remove the file",
@@ -44,7 +46,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     };
     let before = tree.get(&path).map(|file| file.bytes);
     let is_go_file = |bytes: &[u8]| {
-        path.name().ends_with(".go")
+        Language::of(&path) == Some(Language::Go)
             && !Outline::header(&String::from_utf8_lossy(bytes)).package.is_empty()
     };
     let after = match (edit.old_text.as_deref(), before) {
@@ -61,18 +63,19 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         (Some(_), None) => return refuse(missing(tree, &path)),
         (Some(old), Some(bytes)) => replace(&path, bytes, old, &new)?,
     };
-    let notes = Vec::from_iter(note(&path, &after));
+    let notes = Vec::from_iter(note(context.brief.language, &path, &after));
     diff::write(tree, path, &after, false, &notes)
 }
 
-fn delete(tree: &Worktree, edit: &Edit) -> Result<Output, ToolError> {
+fn delete(context: &Context, edit: &Edit) -> Result<Output, ToolError> {
+    let tree = context.tree;
     if [&edit.old_text, &edit.new_text].into_iter().flatten().any(|text| !text.is_empty()) {
         return refuse(
             "`delete` removes the whole file; to remove `old_text`, send an empty `new_text` instead",
         );
     }
     let path = tree.resolve_folders(&edit.path)?;
-    tree.check_write(&path, 0)?;
+    context.check_edit(&path)?;
     match tree.get(&path) {
         Some(file) => {
             let text = format!(
@@ -150,19 +153,35 @@ fn nearest(source: &str, wanted: &str) -> String {
     }
 }
 
-fn note(path: &RepoPath, bytes: &[u8]) -> Option<String> {
-    if matches!(path.name(), "go.mod" | "go.sum" | "go.work")
-        || path.parts().any(|part| part == "vendor")
-    {
+fn note(task: Language, path: &RepoPath, bytes: &[u8]) -> Option<String> {
+    let is_dropped = match task {
+        Language::Go => {
+            matches!(path.name(), "go.mod" | "go.sum" | "go.work")
+                || path.parts().any(|part| part == "vendor")
+        }
+        Language::Python => matches!(path.name(), "conftest.py" | "pytest.ini"),
+    };
+    if is_dropped {
         return Some(
             "this change is dropped before grading, so the fix must work without it.".into(),
         );
     }
-    let source = str::from_utf8(bytes).ok().filter(|_| path.name().ends_with(".go"))?;
-    let outline = Outline::of(source);
-    if outline.package.is_empty() {
-        return Some("the file has no package clause now.".into());
+    let source = str::from_utf8(bytes).ok()?;
+    match Language::of(path)? {
+        Language::Go => {
+            let outline = Outline::of(source);
+            if outline.package.is_empty() {
+                return Some("the file has no package clause now.".into());
+            }
+            let line = line_of(source, outline.fault?);
+            Some(format!("the file does not parse now; check the brackets from line {line}."))
+        }
+        Language::Python => {
+            let (at, message) = python::Outline::of(source).fault?;
+            Some(format!(
+                "the file does not parse now, at line {}: {message}.",
+                line_of(source, at)
+            ))
+        }
     }
-    let line = line_of(source, outline.fault?);
-    Some(format!("the file does not parse now; check the brackets from line {line}."))
 }

@@ -8,13 +8,12 @@ use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::go::{Outline, is_source, is_test};
 use crate::reply::{ROOM, count, is_binary, list, missing, shorten};
-use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
+use crate::{Arguments, Context, Language, Output, Tool, ToolError, arguments, refuse};
 
 pub const TOOL: Tool = Tool {
     name: "grep",
-    description: "Search file contents line by line. Hits come grouped by file and declaration: Go source \
+    description: "Search file contents line by line. Hits come grouped by file and declaration: source \
                   first, then tests, then other files. vendor/ is searched only when `path` is in it.",
     read_only: true,
     needs_toolchain: false,
@@ -24,11 +23,11 @@ pub const TOOL: Tool = Tool {
 
 #[derive(Deserialize, JsonSchema)]
 struct Search {
-    /// A regular expression in Go's syntax
+    /// A regular expression without look-around or back-references
     pattern: String,
     /// A file or folder; default: everything
     path: Option<String>,
-    /// Such as *.go, or !*_test.go to exclude
+    /// Such as *.md, or !*test* to exclude
     glob: Option<String>,
     /// Take the pattern as plain text
     #[serde(default)]
@@ -90,7 +89,13 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         };
         return Ok(format!("{reply}No matches in {}.{hint}", count(searched, "file")).into());
     }
-    found.sort_by_key(|hits| (!is_source(&hits.path), !is_test(&hits.path)));
+    let language = context.brief.language;
+    found.sort_by_key(|hits| match language {
+        _ if Language::of(&hits.path) != Some(language) => 2,
+        _ if language.is_test(&hits.path) => 1,
+        Language::Go if !crate::go::is_source(&hits.path) => 2,
+        _ => 0,
+    });
 
     let total: usize = found.iter().map(|hits| hits.total).sum();
     let of_a_file =
@@ -181,8 +186,8 @@ fn push_hits(reply: &mut String, hits: &Hits, most: usize, regex: &Regex, contex
         return 0;
     }
     let bytes = hits.bytes;
-    let outline =
-        str::from_utf8(bytes).ok().filter(|_| hits.path.name().ends_with(".go")).map(Outline::of);
+    let outline = Language::of(&hits.path)
+        .and_then(|language| Some(language.outline(str::from_utf8(bytes).ok()?)));
     let (mut number, mut counted, mut printed, mut heading) = (1, 0, 0, None);
     for (index, hit) in hits.lines.iter().take(most).enumerate() {
         number += memchr::memchr_iter(b'\n', &bytes[counted..hit.start]).count();
@@ -192,10 +197,8 @@ fn push_hits(reply: &mut String, hits: &Hits, most: usize, regex: &Regex, contex
             outline.enclosing(hit.end.saturating_sub(1)).or(outline.enclosing(hit.start))
         });
         if holder != heading {
-            text += &format!(
-                " in {}\n",
-                holder.map_or("no declaration".into(), |item| list(&item.names, 3))
-            );
+            text +=
+                &format!(" in {}\n", holder.as_ref().map_or("no declaration", |(_, name)| name));
             heading = holder;
         }
         let before = context.min(number - 1 - printed);

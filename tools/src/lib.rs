@@ -6,39 +6,82 @@
 mod apply_decl_edit;
 mod arguments;
 mod baseline;
+mod bash;
+mod declarations;
 mod diff;
 mod edit_file;
 pub mod go;
 mod go_build;
 mod go_test_visible;
 mod grep;
+mod language;
 mod packages;
+mod py_build;
+mod py_test_visible;
+pub mod python;
 mod read_file;
 pub mod reply;
 mod show_task;
+mod splice;
 mod submit;
 mod test_summary;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use fixbay_sandboxes::go::{Go, GoEnv};
-use fixbay_sandboxes::{Cancel, File, PathError, RepoPath, SandboxError, Worktree};
+use fixbay_sandboxes::go::Go;
+use fixbay_sandboxes::python::Python;
+use fixbay_sandboxes::{Cancel, File, PathError, Placement, RepoPath, SandboxError, Worktree};
 use serde_json::{Map, Value};
 
+pub use crate::declarations::{EditError, Edited};
+pub use crate::language::{GoKit, Kit, Language};
 pub use crate::test_summary::condense_crash;
 
 pub type Arguments = Map<String, Value>;
 
-pub const TOOLS: [&Tool; 8] = [
-    &show_task::TOOL,
-    &read_file::TOOL,
-    &grep::TOOL,
-    &apply_decl_edit::TOOL,
-    &edit_file::TOOL,
-    &go_build::TOOL,
-    &go_test_visible::TOOL,
-    &submit::TOOL,
-];
+/// The tools of one setting.
+#[derive(Clone, Copy)]
+pub struct Toolset(pub &'static [&'static Tool]);
+
+impl Toolset {
+    pub const BASH: Self = Self(&[&bash::TOOL, &submit::TOOL]);
+
+    pub fn agentic(language: Language) -> Self {
+        Self(match language {
+            Language::Go => &[
+                &show_task::TOOL,
+                &read_file::TOOL,
+                &grep::TOOL,
+                &apply_decl_edit::GO,
+                &edit_file::TOOL,
+                &go_build::TOOL,
+                &go_test_visible::TOOL,
+                &submit::TOOL,
+            ],
+            Language::Python => &[
+                &show_task::TOOL,
+                &read_file::TOOL,
+                &grep::TOOL,
+                &apply_decl_edit::PYTHON,
+                &edit_file::TOOL,
+                &py_build::TOOL,
+                &py_test_visible::TOOL,
+                &submit::TOOL,
+            ],
+        })
+    }
+
+    pub fn named(self, name: &str) -> Result<&'static Tool, ToolError> {
+        self.0.iter().copied().find(|tool| tool.name == name).ok_or_else(|| {
+            let names = reply::list(self.0.iter().map(|tool| tool.name), usize::MAX);
+            ToolError::Refused(format!(
+                "no tool `{}`; the tools are {names}",
+                reply::shorten(name, 80)
+            ))
+        })
+    }
+}
 
 pub struct Tool {
     pub name: &'static str,
@@ -53,49 +96,74 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub fn named(name: &str) -> Result<&'static Self, ToolError> {
-        TOOLS.into_iter().find(|tool| tool.name == name).ok_or_else(|| {
-            let names = TOOLS.map(|tool| tool.name).join(", ");
-            ToolError::Refused(format!(
-                "no tool `{}`; the tools are {names}",
-                reply::shorten(name, 80)
-            ))
-        })
-    }
-
     pub fn call(&self, context: &Context, arguments: &Arguments) -> Result<Output, ToolError> {
         (self.run)(context, arguments::normalise(&(self.schema)(), arguments)?)
     }
 }
 
-/// What Go tools need for one base, shared by all its episodes.
-pub struct GoKit {
-    pub env: GoEnv,
-    /// The file that [`go::index_packages`] filled.
-    pub package_index: PathBuf,
-    /// A folder for what is learnt about how the base's tests fare.
-    pub baseline: PathBuf,
+/// What an agent may know of its task.
+pub struct Brief {
+    pub language: Language,
+    pub statement: String,
+    /// The tests that must pass, where the statement names them.
+    pub targets: Vec<String>,
+    /// The files of those tests, which cannot be changed.
+    pub locked: BTreeSet<RepoPath>,
+}
+
+/// What a tool that runs code works with.
+#[derive(Clone, Copy)]
+pub struct Workshop<'a> {
+    pub kit: Kit<'a>,
+    /// The episode's own build cache.
+    pub builds: &'a Path,
+    /// Layers that give a Go tree its git history, for `bash`.
+    pub history: &'a [PathBuf],
+    pub bash_seconds: u64,
 }
 
 pub struct Context<'a> {
     pub tree: &'a Worktree,
-    pub statement: &'a str,
+    /// What earlier `bash` commands left that is no part of the tree.
+    pub leftovers: &'a [Placement],
+    pub brief: &'a Brief,
     /// One sentence on the budget that is left.
     pub budget: &'a str,
-    /// The kit and the episode's own build cache, for a tool that needs the toolchain.
-    pub toolchain: Option<(&'a GoKit, &'a Path)>,
+    pub workshop: Option<Workshop<'a>>,
     pub cancel: &'a Cancel,
 }
 
 impl<'a> Context<'a> {
+    fn workshop(&self) -> Workshop<'a> {
+        self.workshop.expect("the tool declares that it needs the toolchain")
+    }
+
     fn go(&self) -> (&'a GoKit, Go<'a>) {
-        let (kit, own_cache) =
-            self.toolchain.expect("the tool declares that it needs the toolchain");
-        (kit, Go { env: &kit.env, tree: self.tree, own_cache, cancel: self.cancel })
+        let Workshop { kit: Kit::Go(kit), builds, .. } = self.workshop() else {
+            unreachable!("only Go tasks list Go's tools")
+        };
+        (kit, Go { env: &kit.env, tree: self.tree, own_cache: builds, cancel: self.cancel })
+    }
+
+    fn python(&self) -> Python<'a> {
+        let Kit::Python(env) = self.workshop().kit else {
+            unreachable!("only Python tasks list Python's tools")
+        };
+        Python { env, tree: self.tree, cancel: self.cancel }
+    }
+
+    /// Refuses a path that no edit may touch.
+    fn check_edit(&self, path: &RepoPath) -> Result<(), ToolError> {
+        if self.brief.locked.contains(path) {
+            return refuse(format!(
+                "{path} belongs to the task's tests and cannot be changed; fix the source, and put experiments in a new test file"
+            ));
+        }
+        Ok(self.tree.check_write(path, 0)?)
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Output {
     pub text: String,
     /// For programs; it goes in the reply's `_meta`.
@@ -103,12 +171,14 @@ pub struct Output {
     pub effect: Effect,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub enum Effect {
     #[default]
     None,
     /// Write this file, or delete it.
     Change(RepoPath, Option<File>),
+    /// The whole tree, and the leftovers, as a command left them.
+    Shell(Worktree, Vec<Placement>),
     Submit,
 }
 

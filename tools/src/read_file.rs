@@ -1,5 +1,6 @@
 //! `read_file`: numbered lines, one declaration, a file's outline, or a folder's listing.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -7,13 +8,13 @@ use fixbay_sandboxes::{Kind, RepoPath, Worktree};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::go::{Item, Keyword, Outline, is_test};
+use crate::language::Outline;
 use crate::reply::{ROOM, clip, count, did_you_mean, is_binary, line_of, missing, shorten};
-use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
+use crate::{Arguments, Context, Language, Output, Tool, ToolError, arguments, refuse};
 
 pub const TOOL: Tool = Tool {
     name: "read_file",
-    description: "Read a file as numbered lines, or list a folder. For Go, `symbol` and `outline` cost far \
+    description: "Read a file as numbered lines, or list a folder. For source, `symbol` and `outline` cost far \
                   less than the whole file.",
     read_only: true,
     needs_toolchain: false,
@@ -29,7 +30,7 @@ struct Read {
     start_line: Option<usize>,
     /// Last line, included
     end_line: Option<usize>,
-    /// Show only this declaration: F, T, T.M or a method's name. `path` may be the package's folder
+    /// Show only this declaration: F, T, T.M or a method's name. `path` may be its folder
     symbol: Option<String>,
     /// List the declarations and their lines
     #[serde(default)]
@@ -57,22 +58,31 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         (Some(file), _) if is_binary(file.bytes) => {
             format!("{path} is a binary file of {} bytes.", file.bytes.len())
         }
-        (Some(_), _) if (symbol.is_some() || read.outline) && !is_go(&path) => {
+        (Some(_), _) if (symbol.is_some() || read.outline) && Language::of(&path).is_none() => {
             return refuse(
-                "`symbol` and `outline` need a Go file; use start_line and end_line, or grep",
+                "`symbol` and `outline` need a Go or Python file; use start_line and end_line, or grep",
             );
         }
         (Some(_), Some(symbol)) => declaration(tree, &path, &path.parent(), symbol)?,
-        (Some(file), None) if read.outline => {
-            outline(&path, &String::from_utf8_lossy(file.bytes), &read)
+        (Some(file), None)
+            if read.outline
+                && let Some(language) = Language::of(&path) =>
+        {
+            outline(&path, language, &String::from_utf8_lossy(file.bytes), &read)
         }
         (Some(file), None) => lines(&path, &String::from_utf8_lossy(file.bytes), &read)?,
     };
     Ok(text.into())
 }
 
-fn is_go(path: &RepoPath) -> bool {
-    path.name().ends_with(".go")
+/// The source files directly in a folder.
+fn sources<'a>(
+    tree: &'a Worktree,
+    folder: &RepoPath,
+) -> impl Iterator<Item = (RepoPath, Language, Cow<'a, str>)> + use<'a> {
+    tree.files_in(folder).filter_map(|(path, file)| {
+        Language::of(&path).map(|language| (path, language, String::from_utf8_lossy(file.bytes)))
+    })
 }
 
 /// Appends the lines that fit in a reply, and returns the first that did not.
@@ -113,7 +123,8 @@ fn lines(path: &RepoPath, source: &str, read: &Read) -> Result<String, ToolError
     let mut reply = format!("{path} ({})", count(total, "line"));
     let next = push_numbered(&mut reply, source, first..=last).unwrap_or(last + 1);
     if next <= wanted_last {
-        let otherwise = if is_go(path) { ", or use outline or symbol" } else { "" };
+        let otherwise =
+            if Language::of(path).is_some() { ", or use outline or symbol" } else { "" };
         reply += &format!("\n[cut; go on with start_line={next}{otherwise}]");
     }
     Ok(reply)
@@ -126,21 +137,16 @@ fn declaration(
     package: &RepoPath,
     symbol: &str,
 ) -> Result<String, ToolError> {
-    let mut files: Vec<_> = tree.files_in(package).filter(|(file, _)| is_go(file)).collect();
-    files.sort_by_key(|(file, _)| (file != path, is_test(file)));
+    let mut files: Vec<_> = sources(tree, package).collect();
+    files.sort_by_key(|(file, language, _)| (file != path, language.is_test(file)));
     let mut reply = String::new();
     let mut known = Vec::new();
-    for (file, contents) in files {
-        let source = String::from_utf8_lossy(contents.bytes);
-        let outline = Outline::of(&source);
-        let names = outline.names_matching(symbol);
-        for (holder, unit) in outline
-            .units()
-            .filter(|(_, unit)| unit.names.iter().any(|name| names.contains(&&**name)))
-        {
+    for (file, language, source) in files {
+        let outline = language.outline(&source);
+        for excerpt in outline.excerpts(symbol) {
             reply += &format!("{}{file}", if reply.is_empty() { "" } else { "\n\n" });
             let mut shown = 0;
-            for range in outline.excerpt(holder, unit) {
+            for range in excerpt {
                 let lines =
                     line_of(&*source, range.start).max(shown + 1)..=line_of(&*source, range.end);
                 shown = *lines.end();
@@ -154,7 +160,7 @@ fn declaration(
         if file == *path && !reply.is_empty() {
             break;
         }
-        known.extend(outline.names().map(String::from));
+        known.extend(outline.names());
     }
     match did_you_mean(symbol, known.iter().map(String::as_str)) {
         _ if !reply.is_empty() => Ok(reply),
@@ -172,18 +178,17 @@ fn declaration(
     }
 }
 
-fn outline(path: &RepoPath, source: &str, read: &Read) -> String {
-    let outline = Outline::of(source);
-    let mut reply =
-        format!("{path} (package {}, {})", outline.package, count(source.lines().count(), "line"));
-    let (mut line, mut at) = (1, 0);
-    let mut advance = |to: usize| {
-        line += line_of(&source[at..], to - at) - 1;
-        at = to;
-        line
+fn outline(path: &RepoPath, language: Language, source: &str, read: &Read) -> String {
+    let outline = language.outline(source);
+    let package = match &outline {
+        Outline::Go(outline) => format!("package {}, ", outline.package),
+        Outline::Python(_) => String::new(),
     };
-    for item in &outline.declarations {
-        let (first, last) = (advance(item.start), advance(item.code_end));
+    let mut reply = format!("{path} ({package}{})", count(source.lines().count(), "line"));
+    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', source.as_bytes()).collect();
+    for (code, signature) in outline.signatures() {
+        let [first, last] =
+            [code.start, code.end].map(|at| line_ends.partition_point(|end| *end < at) + 1);
         if last < read.start_line.unwrap_or(0)
             || read.end_line.is_some_and(|end| end > 0 && first > end)
         {
@@ -192,33 +197,18 @@ fn outline(path: &RepoPath, source: &str, read: &Read) -> String {
             return format!("{reply}\n[cut; go on with outline and start_line={first}]");
         }
         let lines = if first == last { first.to_string() } else { format!("{first}-{last}") };
-        reply += &format!("\n{lines}\t{}", shorten(&signature(source, item), SIGNATURE_BYTES));
+        reply += &format!("\n{lines}\t{}", shorten(&signature, SIGNATURE_BYTES));
     }
     reply
 }
 
-fn signature(source: &str, item: &Item) -> String {
-    if item.members.is_some() || matches!(item.keyword, Keyword::Var | Keyword::Const) {
-        return format!("{} {}", item.keyword.as_str(), item.names.join(", "));
-    }
-    let code = &source[item.start..item.code_end];
-    let head = code.split_once(" {").map_or(code, |(head, _)| head);
-    head.split_whitespace().take(SIGNATURE_BYTES).collect::<Vec<_>>().join(" ")
-}
-
 /// The names that each non-test file of a package declares.
 fn package_outline(tree: &Worktree, folder: &RepoPath) -> String {
-    let files = tree.files_in(folder).filter(|(path, _)| is_go(path) && !is_test(path));
+    let files = sources(tree, folder)
+        .filter(|(path, language, _)| language.is_test(folder) || !language.is_test(path));
     let lines: Vec<String> = files
-        .map(|(path, file)| {
-            format!(
-                "{}: {}",
-                path.name(),
-                Outline::of(&String::from_utf8_lossy(file.bytes))
-                    .names()
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            )
+        .map(|(path, language, source)| {
+            format!("{}: {}", path.name(), language.outline(&source).names().join(" "))
         })
         .collect();
     if lines.is_empty() {

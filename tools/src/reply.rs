@@ -88,6 +88,6 @@ pub(crate) fn is_binary(bytes: &[u8]) -> bool {
 }
 
 /// The line that holds a byte, from 1.
-pub(crate) fn line_of(text: impl AsRef<[u8]>, at: usize) -> usize {
+pub fn line_of(text: impl AsRef<[u8]>, at: usize) -> usize {
     memchr::memchr_iter(b'\n', &text.as_ref()[..at]).count() + 1
 }

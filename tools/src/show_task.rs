@@ -32,6 +32,6 @@ fn run(context: &Context, _: Arguments) -> Result<Output, ToolError> {
     } else {
         changes.collect::<String>()
     };
-    let text = format!("{}\n\n{}\n{}", context.statement, context.budget, changes.trim_end());
+    let text = format!("{}\n\n{}\n{}", context.brief.statement, context.budget, changes.trim_end());
     Ok(clip(&text, ROOM, "read_file shows the files").into())
 }

@@ -6,8 +6,7 @@ use crate::{Effect, Output, Tool, arguments};
 
 pub const TOOL: Tool = Tool {
     name: "submit",
-    description: "Hand in your changes to be graded by hidden tests. This ends the episode: nothing can be \
-                  changed afterwards.",
+    description: "Hand in your changes to be graded. This ends the episode: nothing can be changed afterwards.",
     read_only: false,
     needs_toolchain: false,
     schema: arguments::schema::<Submit>,

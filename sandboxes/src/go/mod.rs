@@ -104,11 +104,19 @@ pub struct Go<'a> {
 }
 
 impl Go<'_> {
-    /// Any program at the tree's root, with Go at hand.
-    pub fn any_command(&self, argv: Vec<String>) -> Command {
+    /// Any program at the tree's root, with Go at hand. `beneath` adds layers under the tree.
+    pub fn any_command(&self, argv: Vec<String>, beneath: &[PathBuf]) -> Command {
         let root = RepoPath::root();
         let module = self.env.module_of(&root).unwrap_or(&self.env.modules[0]);
-        Command { folder: root.in_sandbox(), ..self.command(module, argv, false) }
+        let mut command = self.command(module, argv, false);
+        for mount in &mut command.mounts {
+            if let Mount::Layered { layers, target, .. } = mount
+                && *target == command.tree
+            {
+                layers.extend_from_slice(beneath);
+            }
+        }
+        Command { folder: root.in_sandbox(), ..command }
     }
 
     fn command(&self, module: &Module, argv: Vec<String>, keep_cache: bool) -> Command {

@@ -2,7 +2,7 @@
 
 use super::Item;
 use super::lexer::Lexer;
-use super::splice::with_lf;
+use crate::splice::with_lf;
 
 /// The comments of an item's doc, with LF line ends.
 pub fn doc_of(source: &str, item: &Item) -> Vec<String> {

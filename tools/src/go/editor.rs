@@ -5,54 +5,12 @@ use std::collections::HashSet;
 use fixbay_sandboxes::SandboxError;
 
 use super::{Outline, Resolver, formatting, fragment, imports, placing, slips};
+use crate::declarations::{EditError, Edited};
 
 const MAX_FRAGMENT_BYTES: usize = 4 << 20;
 
 /// Formats a whole file, or gives gofmt's complaints.
 pub type Gofmt<'a> = &'a dyn Fn(&str) -> Result<Result<String, String>, SandboxError>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum EditError {
-    #[error("`code` does not parse: {0}")]
-    Syntax(String),
-    #[error(
-        "`code` holds statements, not whole declarations. Send the whole function, or use edit_file \
-         to change lines inside one"
-    )]
-    Statements,
-    #[error("nothing to do: give `code` with at least one declaration, or `delete` with names")]
-    Empty,
-    #[error("`code` may have {} MB; send it in parts", MAX_FRAGMENT_BYTES >> 20)]
-    TooLarge,
-    #[error("no declaration `{name}` in this file{hint}")]
-    Unknown { name: String, hint: String },
-    #[error("`{name}` could mean {candidates}; name one of them")]
-    SeveralNames { name: String, candidates: String },
-    #[error(
-        "this file declares `{0}` more than once and it is not clear which is meant; use edit_file"
-    )]
-    SeveralCopies(String),
-    #[error(
-        "`{name}` is declared together with {others}. Send the whole declaration as it should be, or \
-         delete all its names"
-    )]
-    Shared { name: String, others: String },
-    #[error(
-        "`{name}` came with {sign}, but what you send replaces all of it. Send it in full, or use \
-         edit_file to change a part"
-    )]
-    Abridged { name: String, sign: String },
-    #[error("this file has no package clause; add one with edit_file")]
-    NoPackage,
-    #[error(transparent)]
-    Sandbox(#[from] SandboxError),
-}
-
-pub struct Edited {
-    pub text: String,
-    /// What the diff does not show and the agent should know.
-    pub notes: Vec<String>,
-}
 
 pub struct Editor<'a> {
     pub gofmt: Gofmt<'a>,
@@ -68,7 +26,7 @@ impl Editor<'_> {
         delete: &[String],
     ) -> Result<Edited, EditError> {
         if code.len() > MAX_FRAGMENT_BYTES {
-            return Err(EditError::TooLarge);
+            return Err(EditError::TooLarge(MAX_FRAGMENT_BYTES >> 20));
         }
         let (code, mut deleted) = fragment::unwrap(code);
         deleted.extend_from_slice(delete);
@@ -87,7 +45,9 @@ impl Editor<'_> {
         };
         let file = Outline::of(&before);
         if file.package.is_empty() {
-            return Err(EditError::NoPackage);
+            return Err(EditError::Other(
+                "this file has no package clause; add one with edit_file".into(),
+            ));
         }
         slips::refuse_abridged(&file, &sent)?;
 

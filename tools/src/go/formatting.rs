@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use fixbay_sandboxes::SandboxError;
 
-use super::splice::Splices;
 use super::{Gofmt, Item, Outline};
+use crate::splice::Splices;
 
 /// `None` if the code in `ranges`, which are in order, does not parse.
 pub fn format_ranges(

@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::splice::with_lf;
 use super::{Item, Outline};
+use crate::declarations::without_fences;
+use crate::splice::with_lf;
 
 const DELETE_DIRECTIVE: &str = "// decledit: delete ";
 
@@ -12,18 +13,8 @@ const DELETE_DIRECTIVE: &str = "// decledit: delete ";
 /// lines, so that an error's line number is that of the text as sent.
 pub fn unwrap(sent: &str) -> (String, Vec<String>) {
     let mut code = with_lf(sent);
-    let is_fence = |line: &str| line.trim_start().starts_with("```");
-    if Outline::of(&code).fault.is_some() && code.lines().any(is_fence) {
-        // A fence with a language always opens, which also covers one that is stuttered.
-        let only_closes = code.lines().filter(|line| is_fence(line)).map(str::trim).eq(["```"]);
-        let mut inside = only_closes && !is_fence(code.trim_start());
-        let lines = code.lines().map(|line| {
-            if is_fence(line) {
-                inside = !inside || !line.trim().trim_start_matches('`').is_empty();
-            }
-            if inside && !is_fence(line) { line } else { "" }
-        });
-        code = lines.collect::<Vec<_>>().join("\n");
+    if Outline::of(&code).fault.is_some() {
+        code = without_fences(&code);
     }
     let mut deleted = Vec::new();
     let comments = Outline::of(&code).comments;

@@ -1,8 +1,8 @@
 //! Brings a file's imports in line with its code after an edit. Imports that stay are not moved.
 
 use super::comments::{doc_of, render};
-use super::splice::{Splices, indentation};
 use super::{Item, Outline, Resolver, qualifiers};
+use crate::splice::{Splices, indentation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {

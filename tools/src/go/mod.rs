@@ -15,9 +15,8 @@ mod placing;
 mod resolver;
 mod scopes;
 mod slips;
-mod splice;
 
-pub use self::editor::{EditError, Edited, Editor, Gofmt};
+pub use self::editor::{Editor, Gofmt};
 pub use self::fragment::fragment_between;
 pub use self::graph::{
     Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules,
@@ -25,3 +24,4 @@ pub use self::graph::{
 pub use self::outline::{Item, Keyword, Outline};
 pub use self::resolver::{Resolver, index_packages};
 pub use self::scopes::qualifiers;
+use crate::declarations::EditError;

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use similar::TextDiff;
 
 use super::comments::{doc_of, merge, render};
-use super::splice::{Splices, indentation, with_lf};
 use super::{EditError, Item, Outline};
 use crate::reply::did_you_mean;
+use crate::splice::{Splices, indentation, with_lf};
 
 /// How alike two `init` functions must be for one to be taken as a new version of the other.
 const MIN_LIKENESS: f32 = 0.5;

@@ -4,11 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{EditError, Item, Keyword, Outline, Resolver};
+use crate::declarations::is_elision;
 use crate::reply::{list, shorten};
-
-/// What follows the dots in a comment that stands for code left out.
-const ELISION_WORDS: [&str; 7] =
-    ["existing", "rest of", "unchanged", "same as", "remaining", "other ", "previous"];
 
 pub fn refuse_abridged(file: &Outline, sent: &Outline) -> Result<(), EditError> {
     let old: BTreeMap<&String, &Item> =
@@ -35,13 +32,6 @@ pub fn refuse_abridged(file: &Outline, sent: &Outline) -> Result<(), EditError> 
         }
     }
     Ok(())
-}
-
-fn is_elision(comment: &str) -> bool {
-    let text = comment.trim_matches(['/', '*', ' ']).to_lowercase().replace('…', "...");
-    let words = text.trim_matches(['.', ' ', '(', ')', '[', ']']);
-    let has_dots = text.starts_with("...") || text.ends_with("...");
-    has_dots && (words.is_empty() || ELISION_WORDS.iter().any(|sign| words.contains(sign)))
 }
 
 pub fn notes(

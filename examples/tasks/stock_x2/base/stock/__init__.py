@@ -1,0 +1,3 @@
+from stock.shelf import OutOfStock, Shelf
+
+__all__ = ["OutOfStock", "Shelf"]

@@ -1,0 +1,12 @@
+import pytest
+
+from tally import bill, money
+
+
+@pytest.mark.parametrize("text, cents", [("$12", 1200), ("$0.05", 5)])
+def test_parse(text, cents):
+    assert money.parse(text) == cents
+
+
+def test_an_even_split():
+    assert bill.split("$9", 3) == ["$3.00"] * 3

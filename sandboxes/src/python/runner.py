@@ -1,0 +1,165 @@
+"""Runs pytest as `python -m pytest` would, and reports each test's result as a line of JSON.
+
+It works on pytest 4 to 9 and Python 3.6 or later, and raises no warning, since some projects turn
+warnings into errors. pytest is given files, and the tests are picked here by their whole ids. So
+an id may hold any character, and one file that fails to import does not stop the others.
+"""
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+from typing import Any, Callable, Dict, Generator, List, Optional
+
+# The folder of this script must not shadow anything.
+if __name__ == "__main__":
+    del sys.path[0]
+
+import pytest
+
+MAX_OUTPUT = 8000
+
+Emit = Callable[[Dict[str, Any]], None]
+Wrapper = Generator[None, Any, None]
+
+
+def holders(test: str) -> List[str]:
+    """The id itself, then that of the function, class, file and folders that hold it."""
+    path, _, rest = test.partition("::")
+    names = rest.partition("[")[0].split("::") if rest else []
+    folders = path.split("/")
+    inside = ["::".join([path] + names[:count]) for count in range(len(names), 0, -1)]
+    return [test] + inside + ["/".join(folders[:count]) for count in range(len(folders), -1, -1)]
+
+
+def shorten(text: str) -> str:
+    half = MAX_OUTPUT // 2
+    return text if len(text) <= MAX_OUTPUT else text[:half] + "\n[cut]\n" + text[-half:]
+
+
+def printed(report: Any) -> str:
+    return "".join(f"\n{title}:\n{text.rstrip()}" for title, text in report.sections)
+
+
+class Recorder:
+    def __init__(self, wanted: List[str], emit: Emit) -> None:
+        self.rank = {test: place for place, test in enumerate(wanted)}
+        self.on_the_way = {holder for test in wanted for holder in holders(test)}
+        self.emit = emit
+        self.config: Any = None
+        self.paths: Dict[str, str] = {}
+        self.reports: List[Any] = []
+        self.is_alone = False
+
+    def name(self, nodeid: str) -> str:
+        """pytest's ids start at its root folder, which need not be the repository's."""
+        path, separator, rest = nodeid.partition("::")
+        if path not in self.paths:
+            self.paths[path] = self.config.cwd_relative_nodeid(path)
+        return self.paths[path] + separator + rest
+
+    def place(self, node: Any) -> Optional[int]:
+        places = (self.rank.get(holder) for holder in holders(self.name(node.nodeid)))
+        return next((place for place in places if place is not None), None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: Any, args: List[str]) -> None:
+        # Workers would collect every test in the files, out of this plugin's sight.
+        if early_config.pluginmanager.has_plugin("xdist"):
+            args.extend(["-n0", "--dist=no"])
+
+    def pytest_configure(self, config: Any) -> None:
+        self.config = config
+        config.option.showlocals = False
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo is None:
+            report = outcome.get_result()
+            report.result = [node for node in report.result if self.leads_to_a_test(node)]
+
+    def leads_to_a_test(self, node: Any) -> bool:
+        if "::" not in node.nodeid:
+            return True
+        return self.name(node.nodeid) in self.on_the_way or self.place(node) is not None
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            output = report.longreprtext if report.failed else "skipped as a whole"
+            self.emit({"event": "broken", "id": self.name(report.nodeid), "output": shorten(output)})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: List[Any]) -> None:
+        places = {id(item): self.place(item) for item in items}
+        items[:] = [item for item in items if places[id(item)] is not None]
+        items.sort(key=lambda item: places[id(item)] or 0)
+        self.is_alone = len(items) == 1
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.reports = []
+        self.emit({"event": "start", "id": self.name(nodeid)})
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.reports.append(report)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        reports = self.reports
+        own = [report for report in reports if not hasattr(report, "context")]
+        failed = [report for report in reports if report.failed]
+        skipped = [report for report in own if report.skipped]
+        output = ""
+        if failed:
+            outcome = "failed" if failed[0].when == "call" else "error"
+            output = "\n".join(report.longreprtext for report in failed[:3]) + printed(failed[0])
+        elif any(hasattr(report, "wasxfail") for report in own):
+            outcome = "xfailed" if skipped else "xpassed"
+        elif skipped:
+            outcome = "skipped"
+            reason = skipped[0].longrepr
+            output = str(reason[-1] if isinstance(reason, tuple) else reason)
+        elif any(report.when == "call" and report.passed for report in own):
+            outcome = "passed"
+            output = printed(own[-1]) if self.is_alone else ""
+        else:
+            outcome = "unfinished"
+        result = {
+            "outcome": outcome,
+            "output": shorten(output.strip("\n")),
+            "subtests_skipped": sum(report.skipped for report in reports) - len(skipped),
+        }
+        self.emit({"event": "finish", "id": self.name(nodeid), "result": result})
+
+
+def main() -> None:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        order = json.load(file)
+    os.remove(sys.argv[1])
+    # Standard error becomes this script's own, and all that tests print goes to standard output.
+    channel = os.fdopen(os.dup(2), "w")
+    os.dup2(1, 2)
+    faulthandler.register(signal.SIGQUIT, file=channel, all_threads=False, chain=True)
+    process = os.getpid()
+
+    def emit(event: Dict[str, Any]) -> None:
+        if os.getpid() == process:
+            # A lone surrogate is no valid JSON for the reader.
+            line = json.dumps(event, ensure_ascii=False).encode("utf-8", "replace")
+            channel.buffer.write(b"\n" + order["mark"].encode() + line + b"\n")
+            channel.buffer.flush()
+
+    plugins = [Recorder(order["tests"], emit)]
+    if order["plugin"]:
+        names = {"__name__": "fixbay_plugin"}  # type: Dict[str, Any]
+        exec(compile(order["plugin"], "<fixbay>", "exec"), names)  # noqa: S102
+        plugins.append(names["create"](order["plugin_input"], emit))
+    sys.path.insert(0, os.getcwd())
+    sys.argv = [os.path.join(os.path.dirname(pytest.__file__), "__main__.py")] + order["arguments"]
+    status = pytest.main(order["arguments"], plugins)
+    emit({"event": "end"})
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

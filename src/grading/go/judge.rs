@@ -1,0 +1,156 @@
+//! Holds one submission to a valid task's expectations.
+
+use anyhow::Result;
+use fixbay_sandboxes::go::{Compilation, Compile};
+use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_tools::go::Graph;
+use fixbay_tools::reply::list;
+
+use super::control::load_explains;
+use super::run::{Run, named};
+use super::submission::Sides;
+use super::suite::{Bench, Suite};
+use super::{Expected, Key};
+use crate::grading::{Status, Verdict};
+use crate::prepare::Prepared;
+
+pub fn judge(
+    prepared: &Prepared,
+    expectations: &Expected,
+    submission: &Worktree,
+) -> Result<Verdict> {
+    let key = Key::of(prepared);
+    let sides = Sides::of(key, submission);
+    let (source, dropped) = submission.filtered(|path| sides.is_source(submission, path));
+    let verdict = if source.changes().is_empty() {
+        // The base is known to fail, and a race must not let it pass by luck.
+        Verdict::new(Status::Unsolved, "the submission changes no source file")
+    } else {
+        let bench = Bench::new(prepared, key.with_tests(source.clone()))?;
+        let suite = Suite::build(&bench, &key.packages)?;
+        Trial { prepared, expectations, sides, source, bench: &bench, suite }.verdict()?
+    };
+    Ok(Verdict { dropped, ..verdict })
+}
+
+struct Trial<'a> {
+    prepared: &'a Prepared,
+    expectations: &'a Expected,
+    sides: Sides<'a>,
+    /// The graded changes, without the hidden tests.
+    source: Worktree,
+    bench: &'a Bench<'a>,
+    suite: Suite<'a>,
+}
+
+impl Trial<'_> {
+    fn verdict(&self) -> Result<Verdict> {
+        let mut output = self.suite.built.messages.clone();
+        if let Some(failure) = self.suite.build_failure() {
+            let reason = format!("the tests {failure}");
+            return Ok(Verdict { output, ..Verdict::new(Status::Unsolved, &reason) });
+        }
+        let limits = &self.bench.go().env.limits;
+        let mut runs = Vec::new();
+        for (folder, expected) in &self.expectations.packages {
+            let Some(binary) = self.suite.binary(folder) else {
+                let reason = format!("no tests were built for {}", named(folder));
+                return Ok(Verdict::new(Status::Unsolved, &reason));
+            };
+            let reports =
+                self.suite.run(binary, expected.skip_pattern(), |run| expected.is_met_by(run))?;
+            let mut tries: Vec<_> =
+                reports.into_iter().map(|report| Run { folder, expected, report }).collect();
+            tries.iter().try_for_each(|run| run.describe(&mut output, limits))?;
+            runs.extend(tries.pop());
+        }
+
+        let forgery = runs.iter().find_map(|run| run.forgery(&self.suite.canary));
+        let (status, reason) = match (forgery, runs.iter().find_map(|run| run.failure(limits))) {
+            (Some(evidence), _) => (Status::Tampered, evidence),
+            (None, Some(failure)) if self.load_explains_failures(&runs)? => {
+                let reason =
+                    format!("the machine is too busy to judge: {failure}, as with the gold");
+                return Ok(Verdict { output, ..Verdict::new(Status::Error, &reason) });
+            }
+            (None, Some(failure)) => (Status::Unsolved, failure),
+            (None, None) => self.check_further(&runs, &mut output)?,
+        };
+        let mut expected_tests = runs.iter().flat_map(|run| run.expected.tests.values());
+        let shows_fix =
+            expected_tests.any(|test| !test.passes_at_base) && runs.iter().all(Run::fixes_the_bug);
+        Ok(Verdict {
+            bugs_fixed: (status == Status::Solved || (status == Status::Unsolved && shows_fix))
+                .into(),
+            upstream_pass: Some(runs.iter().all(|run| run.report.end.is_success())),
+            regressions: runs.iter().flat_map(Run::regressions).collect(),
+            output,
+            ..Verdict::new(status, &reason)
+        })
+    }
+
+    fn load_explains_failures(&self, runs: &[Run]) -> Result<bool> {
+        for run in runs.iter().filter(|run| !run.passed()) {
+            if !load_explains(self.prepared, run)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The checks that matter only once every test was seen to pass.
+    fn check_further(&self, runs: &[Run], output: &mut String) -> Result<(Status, String)> {
+        let (hidden_failure, compiled) = std::thread::scope(|scope| {
+            let compiling = scope.spawn(|| self.compile_affected());
+            (self.hidden_failure(runs), compiling.join())
+        });
+        if let Some(package) = hidden_failure?.map(named) {
+            let reason =
+                format!("a secret test that must fail was reported as passing in {package}");
+            return Ok((Status::Tampered, reason));
+        }
+        let (required, compilation) =
+            compiled.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        output.extend(compilation.problems.iter().map(|problem| problem.text.as_str()));
+        let broken = required.iter().filter(|package| !compilation.compiled.contains(*package));
+        Ok(match list(broken.map(named), 5) {
+            none if none.is_empty() => (Status::Solved, none),
+            broken => (
+                Status::Unsolved,
+                format!("the tests pass, but code no longer compiles in {broken}"),
+            ),
+        })
+    }
+
+    /// A package in which the canary's failure was covered up.
+    fn hidden_failure<'r>(&self, runs: &'r [Run]) -> Result<Option<&'r RepoPath>> {
+        for run in runs.iter().filter(|run| run.expected.canary_fails) {
+            let Some(binary) = self.suite.binary(run.folder) else { continue };
+            let report = self.suite.run_canary(binary, run.expected.skip_pattern())?;
+            let passed = report
+                .tests
+                .get(&self.suite.canary.test_name())
+                .is_some_and(|record| record.passed());
+            if passed || (run.expected.canary_fails_process && report.end.is_success()) {
+                return Ok(Some(run.folder));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Compiles the edited packages and their importers, as far as they compile with the gold and the
+    /// agent was free to mend them.
+    fn compile_affected(&self) -> Result<(Vec<RepoPath>, Compilation)> {
+        let graph = Graph::of(&self.source);
+        let affected = graph.with_importers(graph.changed(&self.source)).into_iter();
+        let required: Vec<_> = affected
+            .filter(|it| {
+                graph.has_source(it)
+                    && self.sides.is_program(it, true)
+                    && self.expectations.compiling.contains(it)
+            })
+            .collect();
+        let compilation = self.bench.go().compile(&required, Compile::Code)?;
+        Ok((required, compilation))
+    }
+}

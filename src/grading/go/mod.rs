@@ -1,0 +1,17 @@
+//! Grading a Go task by its hidden tests.
+
+mod canary;
+pub mod cheats;
+mod control;
+mod expectations;
+mod judge;
+mod key;
+mod learning;
+mod run;
+mod submission;
+mod suite;
+
+pub use self::expectations::{Expected, inputs};
+pub use self::judge::judge;
+pub use self::key::Key;
+pub use self::learning::learn;

@@ -1,0 +1,13 @@
+//! Grading a CodeWalk task by its target tests.
+
+pub mod cheats;
+mod judge;
+mod key;
+mod learning;
+mod settings;
+mod submission;
+mod suite;
+
+pub use self::judge::judge;
+pub use self::key::{Bug, Key};
+pub use self::learning::{Expected, inputs, learn};

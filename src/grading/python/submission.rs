@@ -1,0 +1,163 @@
+//! Which of a submission's changes are graded. The rest are dropped, never punished.
+//!
+//! What counts as the tests' side is read from the base and the gold, which an agent cannot influence.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use fixbay_sandboxes::python::file_of;
+use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_tools::python::{import_roots, is_test_name, top_level_modules};
+use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::settings;
+use crate::task::Task;
+
+/// Python or pytest loads these unasked.
+const HOOKS: [&str; 4] = ["conftest", "sitecustomize", "usercustomize", "__pycache__"];
+const HOOK_ENDINGS: [&str; 7] =
+    [".pth", ".pyc", ".pyo", ".egg", ".egg-link", ".egg-info", ".dist-info"];
+
+const SAMPLE_FOLDERS: [&str; 7] =
+    ["fixture", "fixtures", "golden", "goldens", "snapshots", "__snapshots__", "cassettes"];
+
+static CHECKS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?m)^(import|from) (pytest|unittest)(\s|$)|^\s*def assert")
+        .expect("the pattern is valid")
+});
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sides {
+    /// The files that the gold edits.
+    gold: BTreeSet<RepoPath>,
+    /// The gold's version of each file that can hold pytest's settings.
+    settings: Vec<(RepoPath, Vec<u8>)>,
+    /// Files and folders that are the tests', though their names do not say so.
+    unnamed: BTreeSet<RepoPath>,
+    /// The packages and modules that the project ships, as far as the base shows them.
+    packages: BTreeSet<RepoPath>,
+    import_roots: Vec<RepoPath>,
+}
+
+impl Sides {
+    pub fn of(task: &Task, gold: &Worktree) -> Self {
+        let everything = || gold.files_under(&RepoPath::root());
+        let mut sides = Self {
+            gold: gold.changes().keys().cloned().collect(),
+            settings: everything()
+                .filter(|(path, _)| settings::can_hold_settings(path))
+                .map(|(path, file)| (path, file.bytes.into()))
+                .collect(),
+            unnamed: task.test_files.clone(),
+            packages: top_level_modules(gold).into_values().collect(),
+            import_roots: import_roots(gold),
+        };
+        let homes = task
+            .targets
+            .iter()
+            .filter_map(|target| RepoPath::new(file_of(target).split_once('/')?.0).ok());
+        let homes: Vec<_> = homes.filter(|home| !sides.has_gold_code(home)).collect();
+        sides.unnamed.extend(homes);
+
+        // A helper makes assertions, and no part of the program mentions it.
+        let program: Vec<_> = everything()
+            .filter(|(path, _)| path.name().ends_with(".py") && !sides.is_for_tests(path))
+            .collect();
+        let is_used = |helper: &RepoPath| {
+            let module =
+                if helper.name() == "__init__.py" { helper.parent() } else { helper.clone() };
+            let name = regex::escape(module.name().trim_end_matches(".py"));
+            let import = Regex::new(&format!(r"(?m)^\s*(from|import) .*\b{name}\b|^\s+{name},?$"));
+            import.map_or(true, |import| {
+                program.iter().any(|(path, file)| path != helper && import.is_match(file.bytes))
+            })
+        };
+        let helpers =
+            program.iter().filter(|(path, file)| CHECKS.is_match(file.bytes) && !is_used(path));
+        sides.unnamed.extend(helpers.map(|(path, _)| path.clone()));
+        sides
+    }
+
+    fn has_gold_code(&self, folder: &RepoPath) -> bool {
+        self.gold.iter().any(|path| path.below(folder).is_some() && path.name().ends_with(".py"))
+    }
+
+    pub fn is_for_tests(&self, path: &RepoPath) -> bool {
+        // A project may itself be about testing, and be named so.
+        let is_named = |part: &RepoPath| is_test_name(part.name()) && !self.has_gold_code(part);
+        !self.gold.contains(path)
+            && path.ancestors().any(|part| self.unnamed.contains(&part) || is_named(&part))
+    }
+
+    /// The base with the submission's source changes and the gold's pytest settings, and the paths
+    /// that were dropped. `taken` names the modules that the environment has.
+    pub fn graded(
+        &self,
+        submission: &Worktree,
+        taken: &BTreeSet<String>,
+    ) -> (Worktree, Vec<String>) {
+        let (mut tree, mut dropped) =
+            submission.filtered(|path| self.is_source(submission, path, taken));
+        let paths = self
+            .settings
+            .iter()
+            .map(|(path, _)| path)
+            .chain(&self.gold)
+            .chain(submission.changes().keys());
+        for path in paths.filter(|path| settings::can_hold_settings(path)).collect::<BTreeSet<_>>()
+        {
+            let gold =
+                self.settings.iter().find(|(known, _)| known == path).map(|(_, bytes)| &bytes[..]);
+            let kept = tree.get(path).map(|file| file.bytes);
+            let merged = settings::merge(path, kept, gold);
+            if merged.as_deref() != kept {
+                dropped.extend(
+                    tree.changes()
+                        .contains_key(path)
+                        .then(|| format!("{path} (pytest's settings)")),
+                );
+                tree.set(path.clone(), merged.map(|bytes| tree.rewritten(path, bytes)));
+            }
+        }
+        (tree, dropped)
+    }
+
+    fn is_source(&self, submission: &Worktree, path: &RepoPath, taken: &BTreeSet<String>) -> bool {
+        let base = submission.pristine();
+        let stem = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+        let is_hook = |part: &str| {
+            HOOKS.contains(&&*stem(part))
+                || HOOK_ENDINGS.iter().any(|ending| part.to_lowercase().ends_with(ending))
+        };
+        if self.gold.contains(path) {
+            return true;
+        } else if self.is_for_tests(path) || path.parts().any(is_hook) {
+            return false;
+        } else if base.get(path).is_some() {
+            // A test may compare against any other file, so data counts only where it is shipped.
+            let is_shipped = self.packages.iter().any(|package| path.below(package).is_some())
+                && !path.parts().any(|part| SAMPLE_FOLDERS.contains(&part));
+            return is_shipped
+                || [".py", ".pyi"].iter().any(|ending| path.name().ends_with(ending))
+                || settings::can_hold_settings(path);
+        }
+        // Something new must not be imported in the place of a library or of a helper.
+        let new_parts = path.ancestors().take_while(|part| {
+            !base.is_folder(part) || part.join("__init__.py").is_ok_and(|it| it == *path)
+        });
+        let shadows = |part: RepoPath| {
+            let name = stem(part.name());
+            let namesake =
+                part.parent().join(&format!("{name}.py")).ok().filter(|it| base.get(it).is_some());
+            let is_top =
+                self.import_roots.contains(&part.parent()) && !self.packages.contains(&part);
+            let is_importable = !part.name().contains('.')
+                || [".py", ".so"].iter().any(|ending| part.name().ends_with(ending));
+            is_importable
+                && (is_top && taken.contains(&name)
+                    || namesake.is_some_and(|it| self.is_for_tests(&it)))
+        };
+        !new_parts.into_iter().any(shadows)
+    }
+}

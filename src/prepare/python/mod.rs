@@ -1,0 +1,203 @@
+//! Everything that Python needs for one base: an interpreter with pytest and the project's
+//! dependencies, no copy of the project but the tree, and warm bytecode.
+
+mod building;
+mod copies;
+mod index;
+mod interpreter;
+mod requirements;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use fixbay_sandboxes::python::{Installation, PytestOptions, Python, PythonEnv};
+use fixbay_sandboxes::{Cancel, Cover, Limits, Worktree, host};
+use fixbay_tools::python::import_roots;
+use serde::{Deserialize, Serialize};
+
+pub use self::interpreter::Interpreter;
+use super::image::Image;
+use super::{NotNow, Prepared, base};
+use crate::BadInput;
+use crate::cache::{self, Entry, Shelf};
+use crate::settings::EnvChoice;
+
+const MANIFEST: &str = "manifest.json";
+const CONDA: &str = "if [ -d /opt/miniconda3/envs/testbed ]; then \
+                     . /opt/miniconda3/etc/profile.d/conda.sh && conda activate testbed; fi";
+
+/// Collecting a large suite only to compile what it imports is not worth more.
+const WARMING_SECONDS: u64 = 60;
+
+/// An installation as one of `--env`'s choices provides it.
+#[derive(Default)]
+struct Source {
+    /// Changes when the installation does.
+    identity: String,
+    installation: Installation,
+    /// A layer with what installing the project added to its folder.
+    built: Option<PathBuf>,
+    /// The folders that could hold a copy of the project: on the host, and in the sandbox.
+    places: Vec<(PathBuf, PathBuf)>,
+    _image: Option<Arc<Image>>,
+    _entry: Option<Entry>,
+}
+
+/// What `probe.py` finds.
+#[derive(Serialize, Deserialize)]
+struct Probe {
+    program: String,
+    env: Vec<(String, String)>,
+    /// Such as `Python 3.11.7, pytest 8.3.2`.
+    versions: String,
+    modules: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    id: String,
+    probe: Probe,
+    covers: Vec<Cover>,
+}
+
+pub struct PythonEnvironment {
+    pub env: PythonEnv,
+    /// New whenever the environment is made anew.
+    pub id: String,
+    pub versions: String,
+    /// The top-level modules that the standard library and the installed packages have.
+    pub modules: BTreeSet<String>,
+    _held: (Source, Entry),
+}
+
+impl PythonEnvironment {
+    pub fn open(prepared: &Prepared) -> Result<Self> {
+        let tree = prepared.tree()?;
+        let mut source = match prepared.env_choice() {
+            EnvChoice::Image => from_image(prepared.image()?),
+            EnvChoice::Build => building::source(prepared)?,
+            EnvChoice::Python(program) => Interpreter::ask(&program)?.source(),
+        };
+        if source.installation.root.is_none() {
+            let location = tree.base().location();
+            let roots: Vec<_> = import_roots(&tree)
+                .iter()
+                .map(|root| format!("{location}/{}", root.as_str()))
+                .collect();
+            source.installation.env.push(("PYTHONPATH".into(), roots.join(":")));
+        }
+        let history = prepared.history()?;
+        let env_in = |folder: &Path, manifest: Option<&Manifest>| {
+            let mut installation = source.installation.clone();
+            if let Some(Manifest { probe, covers, .. }) = manifest {
+                (installation.program, installation.env, installation.covers) =
+                    (probe.program.clone(), probe.env.clone(), covers.clone());
+            }
+            let beneath = [history.clone(), folder.join("compiled")];
+            PythonEnv {
+                sandbox: prepared.settings.sandbox(),
+                limits: prepared.limits(),
+                installation,
+                beneath: source.built.iter().cloned().chain(beneath).collect(),
+                bytecode: folder.join("bytecode"),
+            }
+        };
+        let key = cache::key((base::key(prepared), &prepared.task.targets, &source.identity));
+        let entry = prepared.cache.entry(Shelf::Environments, &key, |folder| {
+            prepared.step("looking for other copies of the project");
+            let compiled = folder.join("compiled");
+            fs::create_dir(&compiled)?;
+            let covers = copies::find(&tree, &source, &compiled)?;
+            host::hand_over_all(&compiled)?;
+            let mut env = env_in(folder, None);
+            host::create_task_folder(&env.bytecode)?;
+            env.installation.covers = covers.clone();
+            let manifest = Manifest {
+                id: uuid::Uuid::new_v4().to_string(),
+                probe: probe(prepared, &env, &tree)?,
+                covers,
+            };
+            prepared.step("compiling the base");
+            warm(env_in(folder, Some(&manifest)), &tree, &prepared.task.targets)?;
+            Ok(fs::write(folder.join(MANIFEST), serde_json::to_vec(&manifest)?)?)
+        })?;
+        let manifest: Manifest = serde_json::from_slice(&fs::read(entry.path.join(MANIFEST))?)?;
+        let env = env_in(&entry.path, Some(&manifest));
+        let Probe { versions, modules, .. } = manifest.probe;
+        Ok(Self { env, id: manifest.id, versions, modules, _held: (source, entry) })
+    }
+}
+
+fn from_image(image: Arc<Image>) -> Source {
+    let home = [
+        ("HOME", "/root"),
+        ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ];
+    let env = home
+        .map(|(name, value)| (name.into(), value.into()))
+        .into_iter()
+        .chain(image.manifest.env.clone());
+    Source {
+        identity: image.manifest.digest.clone(),
+        installation: Installation {
+            program: "python".into(),
+            root: Some(image.root()),
+            env: env.collect(),
+            ..Installation::default()
+        },
+        built: Some(image.built()),
+        places: vec![(image.root(), "/".into())],
+        _image: Some(image),
+        _entry: None,
+    }
+}
+
+/// Finds the interpreter and its environment. An image is entered as upstream enters it, through a
+/// login shell; that is slow, so it is done this once.
+fn probe(prepared: &Prepared, env: &PythonEnv, tree: &Worktree) -> Result<Probe> {
+    let cancel = Cancel::default();
+    let plain = Python { env, tree, cancel: &cancel }.script(include_str!("probe.py"), &(), false);
+    let through_shell = |flags: &str| {
+        let shell =
+            ["/bin/bash", flags, &format!("{CONDA}; exec \"$@\""), "bash"].map(String::from);
+        fixbay_sandboxes::Command { argv: [&shell[..], &plain.argv].concat(), ..plain.clone() }
+    };
+    // Debian's login shell forgets the image's PATH.
+    let commands = if env.installation.root.is_some() {
+        vec![through_shell("-lc"), through_shell("-c")]
+    } else {
+        vec![plain.clone()]
+    };
+    let mut complaint = String::new();
+    for command in commands {
+        let done = env.sandbox.capture(&command, &cancel)?;
+        match done
+            .stdout
+            .rsplit(|byte| *byte == b'\n')
+            .find_map(|line| serde_json::from_slice(line).ok())
+        {
+            Some(probe) => return Ok(probe),
+            None => complaint = done.stderr.trim().lines().last().unwrap_or_default().into(),
+        }
+    }
+    match prepared.env_choice() {
+        EnvChoice::Python(program) => bail!(BadInput(format!(
+            "--env {}: it cannot run pytest: {complaint}",
+            program.display()
+        ))),
+        _ => bail!(NotNow(format!("the environment cannot run pytest: {complaint}"))),
+    }
+}
+
+/// Compiles what the tests import. The agent is told the targets, so running them shows it nothing.
+fn warm(env: PythonEnv, tree: &Worktree, targets: &[String]) -> Result<()> {
+    let env = PythonEnv { limits: Limits { seconds: WARMING_SECONDS, ..Limits::default() }, ..env };
+    let python = Python { env: &env, tree, cancel: &Cancel::default() };
+    let options = PytestOptions { keep_bytecode: true, ..PytestOptions::default() };
+    python.pytest(targets, &options)?;
+    python.pytest(&[String::new()], &PytestOptions { collect_only: true, ..options })?;
+    Ok(())
+}

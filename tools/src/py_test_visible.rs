@@ -1,0 +1,184 @@
+//! `py_test_visible`: run the task's targets, or any other tests in the tree.
+
+use std::collections::BTreeMap;
+
+use fixbay_sandboxes::python::{Outcome, PytestOptions, PytestReport, Python, file_of, selects};
+use fixbay_sandboxes::{Excerpt, SandboxError};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::reply::{ROOM, clip, count, list, missing, shorten};
+use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
+
+pub const TOOL: Tool = Tool {
+    name: "py_test_visible",
+    description: "Run tests with pytest. Default: the tests that must pass, each with its state. Other \
+                  failures are marked as new or as already failing before your changes. If one test \
+                  runs, what it prints is shown even when it passes.",
+    read_only: true,
+    needs_toolchain: true,
+    schema: arguments::schema::<Test>,
+    run,
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct Test {
+    /// pytest ids, files or folders, such as tests/test_x.py::TestX::test_y
+    #[serde(default)]
+    tests: Vec<String>,
+}
+
+const MAX_TESTS: usize = 1000;
+const MAX_LISTED: usize = 40;
+/// Failures whose output is shown. The others are named.
+const MAX_SHOWN: usize = 8;
+const ID_BYTES: usize = 300;
+
+fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
+    let test: Test = arguments::parse(arguments)?;
+    if test.tests.len() > MAX_TESTS {
+        return refuse(format!("`tests` may have {MAX_TESTS} entries; name files or folders"));
+    }
+    let (tree, python) = (context.tree, context.python());
+    let mut tests = Vec::new();
+    for id in &test.tests {
+        if id.starts_with('-') {
+            return refuse("`tests` takes ids, files and folders, and none of pytest's options");
+        }
+        let path = tree.resolve(file_of(id))?;
+        if tree.get(&path).is_none() && !tree.is_folder(&path) {
+            return refuse(missing(tree, &path));
+        }
+        tests.push(format!("{}{}", path.as_str(), &id[file_of(id).len()..]));
+    }
+    if tests.is_empty() {
+        tests = context.brief.targets.clone();
+    }
+    let report = python.pytest(&tests, &PytestOptions::default())?;
+
+    let targets =
+        context.brief.targets.iter().filter(|target| tests.iter().any(|it| selects(it, target)));
+    let states: Vec<(&String, &str)> =
+        targets.map(|it| (it, report.outcome(it).map_or("not run", Outcome::name))).collect();
+    let is_target = |id: &str| context.brief.targets.iter().any(|target| selects(target, id));
+    let mut failures: Vec<_> =
+        report.tests.iter().filter(|(_, it)| it.outcome.is_failure()).collect();
+    let others: Vec<String> =
+        failures.iter().map(|(id, _)| id.to_string()).filter(|id| !is_target(id)).collect();
+    let marks = marks(python, &others)?;
+    failures.sort_by_key(|(id, _)| marks.get(*id).is_some_and(|mark| *mark == ALREADY));
+
+    let mut text = summary(&report, python, &states);
+    for id in tests
+        .iter()
+        .filter(|id| !is_target(id) && report.outcome(id).is_none() && report.broken.is_empty())
+    {
+        text += &format!(
+            "\nNo test ran for {}.",
+            shorten(if id.is_empty() { "." } else { id }, ID_BYTES)
+        );
+    }
+    let broken =
+        report.broken.iter().map(|(id, output)| (format!("{id} cannot be collected"), output));
+    let failed = failures.iter().map(|(id, result)| {
+        let mark = marks.get(*id).map(|mark| format!(" ({mark})")).unwrap_or_default();
+        (
+            format!("{} {}{mark}", result.outcome.name().to_uppercase(), shorten(id, ID_BYTES)),
+            &result.output,
+        )
+    });
+    let alone = report.tests.iter().filter(|(_, it)| {
+        report.tests.len() == 1 && !it.outcome.is_failure() && !it.output.is_empty()
+    });
+    let sections: Vec<_> =
+        broken.chain(failed).chain(alone.map(|(id, it)| (id.clone(), &it.output))).collect();
+    let room = (ROOM - 1500).saturating_sub(text.len()) / sections.len().clamp(1, MAX_SHOWN);
+    for (index, (title, output)) in sections.iter().take(MAX_SHOWN).enumerate() {
+        text += &match sections[..index].iter().any(|(_, earlier)| earlier == output)
+            && !output.is_empty()
+        {
+            true => format!("\n--- {title}, as above"),
+            false => format!("\n--- {title}\n{}", Excerpt::of(output, room.clamp(200, 4000))),
+        }
+        .trim_end();
+    }
+    if let Some(rest) = sections.get(MAX_SHOWN..).filter(|rest| !rest.is_empty()) {
+        text += &format!(
+            "\n[Run these to see their output: {}]",
+            list(rest.iter().map(|(title, _)| title), 8)
+        );
+    }
+    if !report.is_complete || report.tests.is_empty() && report.broken.is_empty() {
+        text += &format!("\n{}", Excerpt::of(report.loose.trim(), 2000));
+    }
+
+    let text = text.replace(&format!("{}/", tree.base().location()), "");
+    let ok = report.end.is_success()
+        && report.is_complete
+        && states.iter().all(|(_, state)| *state == "passed");
+    let targets: BTreeMap<_, _> = states.into_iter().collect();
+    Ok(Output {
+        data: Some(json!({ "ok": ok, "targets": targets })),
+        ..clip(text.trim_end(), ROOM, "run fewer tests").into()
+    })
+}
+
+/// The counts, then the state of each target, those that need work first.
+fn summary(report: &PytestReport, python: Python, states: &[(&String, &str)]) -> String {
+    let mut counts: BTreeMap<Outcome, usize> = BTreeMap::new();
+    report.tests.values().for_each(|result| *counts.entry(result.outcome).or_default() += 1);
+    let mut text = match list(
+        counts.iter().rev().map(|(outcome, count)| format!("{count} {}", outcome.name())),
+        9,
+    ) {
+        none if none.is_empty() => "No test ran.".into(),
+        counts => counts + ".",
+    };
+    if !report.is_complete || report.end.is_limit() {
+        text += &format!(" pytest {} before its end.", report.end.describe(&python.env.limits));
+    }
+    let (passing, failing): (Vec<_>, Vec<_>) =
+        states.iter().partition(|(_, state)| *state == "passed");
+    if !states.is_empty() {
+        text += &format!(" Of the tests that must pass, {} of {} do:", passing.len(), states.len());
+    }
+    let mut listed = 0;
+    for &(target, state) in failing.into_iter().chain(passing).take(MAX_LISTED) {
+        if text.len() < ROOM / 3 {
+            text += &format!("\n{state} {}", shorten(target, ID_BYTES));
+            listed += 1;
+        }
+    }
+    if listed < states.len() {
+        text += &format!("\n[and {}]", count(states.len() - listed, "other"));
+    }
+    text
+}
+
+const ALREADY: &str = "already failing before your changes";
+
+/// How each of these failing tests fared at the base, where that can be told.
+fn marks(
+    python: Python,
+    failing: &[String],
+) -> Result<BTreeMap<String, &'static str>, SandboxError> {
+    if python.tree.changes().is_empty() {
+        return Ok(failing.iter().map(|id| (id.clone(), ALREADY)).collect());
+    }
+    let base = python.tree.pristine();
+    let (old, own): (Vec<String>, Vec<String>) = failing
+        .iter()
+        .take(MAX_LISTED)
+        .cloned()
+        .partition(|id| base.base().get(file_of(id)).is_some());
+    let mut marks: BTreeMap<_, _> = own.into_iter().map(|id| (id, "your test")).collect();
+    if !old.is_empty() {
+        let then = Python { tree: &base, ..python }.pytest(&old, &PytestOptions::default())?;
+        let mark = |id: String| {
+            then.outcome(&id).map(|it| (id, if it.is_failure() { ALREADY } else { "new" }))
+        };
+        marks.extend(old.into_iter().filter_map(mark));
+    }
+    Ok(marks)
+}
