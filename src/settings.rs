@@ -158,10 +158,11 @@ impl Settings {
         Cache::open(self.cache.as_deref().unwrap_or(path::Path::new("")))
     }
 
-    /// What is learnt about the machine is shared by the whole process.
+    /// What is learnt about the machine is shared by the whole process. The running binary is
+    /// the helper even if its file has since been replaced.
     pub fn sandbox(&self) -> Sandbox {
         static BACK_ENDS: LazyLock<[Sandbox; 2]> =
-            LazyLock::new(|| [Sandbox::namespaces(), Sandbox::container()]);
+            LazyLock::new(|| [Sandbox::namespaces("/proc/self/exe"), Sandbox::container()]);
         BACK_ENDS[self.sandbox as usize].clone()
     }
 

@@ -29,8 +29,8 @@ pub enum PathError {
     IsFolder(RepoPath),
     #[error("{0} is not a folder, so nothing can be put inside it")]
     NotFolder(RepoPath),
-    #[error("{0}")]
-    TooLarge(String),
+    #[error("{path} is over a limit: {limit}")]
+    TooLarge { path: RepoPath, limit: String },
 }
 
 impl RepoPath {

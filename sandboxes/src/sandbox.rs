@@ -3,7 +3,7 @@
 use std::io::{PipeReader, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -24,13 +24,12 @@ type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
 type Gateway<'a> = &'a (dyn Fn(TcpStream) + Sync);
 
 /// Runs commands in sandboxes. It is cheap to make and to clone.
-///
-/// The running program's `main` must start with [`crate::enter_if_helper`].
+
 #[derive(Clone)]
 pub struct Sandbox(Arc<BackEnd>);
 
 enum BackEnd {
-    Namespaces(OnceLock<Vec<Hierarchy>>),
+    Namespaces { helper: PathBuf, cgroups: OnceLock<Vec<Hierarchy>> },
     Container(Engine),
 }
 
@@ -38,10 +37,12 @@ impl Sandbox {
     /// Where a command run by [`Self::capture_with_gateway`] finds its gateway.
     pub const GATEWAY: &str = "127.0.0.1:3128";
 
-    pub fn namespaces() -> Self {
-        Self(Arc::new(BackEnd::Namespaces(OnceLock::new())))
+    /// `helper` is a program whose `main` starts with [`crate::enter_if_helper`].
+    pub fn namespaces(helper: impl Into<PathBuf>) -> Self {
+        Self(Arc::new(BackEnd::Namespaces { helper: helper.into(), cgroups: OnceLock::new() }))
     }
 
+    /// The running program must be such a helper.
     pub fn container() -> Self {
         Self(Arc::new(BackEnd::Container(Engine::default())))
     }
@@ -49,7 +50,7 @@ impl Sandbox {
     /// Which mechanism bounds memory and processes on this machine.
     pub fn limits_in_force(&self) -> String {
         match &*self.0 {
-            BackEnd::Namespaces(_) => cgroup::describe(self.cgroups()),
+            BackEnd::Namespaces { .. } => cgroup::describe(self.cgroups()),
             BackEnd::Container(engine) => {
                 let name = engine.words().map_or("the engine", |words| &words[0]);
                 format!("memory and processes by a watchdog, and above it by {name}")
@@ -82,7 +83,7 @@ impl Sandbox {
 
     fn cgroups(&self) -> &[Hierarchy] {
         match &*self.0 {
-            BackEnd::Namespaces(found) => found.get_or_init(cgroup::find),
+            BackEnd::Namespaces { cgroups, .. } => cgroups.get_or_init(cgroup::find),
             BackEnd::Container(_) => &[],
         }
     }
@@ -147,7 +148,9 @@ impl Sandbox {
         };
         let (mut command, output_limit) = (command.clone(), command.limits.output_mb << 20);
         let (socket, mut keeper) = match &*self.0 {
-            BackEnd::Namespaces(_) => namespaces::start([out_writer, err_writer])?,
+            BackEnd::Namespaces { helper, .. } => {
+                namespaces::start(helper, [out_writer, err_writer])?
+            }
             BackEnd::Container(engine) => engine.start(&mut command, [out_writer, err_writer])?,
         };
         let (cgroups, deadline) = (self.cgroups().into(), cancel.time_left());

@@ -196,15 +196,16 @@ impl Worktree {
         if let Some(file) = path.parent().ancestors().find(|folder| self.get(folder).is_some()) {
             return Err(PathError::NotFolder(file));
         }
-        self.check_size(path, size)
+        self.exceeded_limit(path, size)
+            .map_or(Ok(()), |limit| Err(PathError::TooLarge { path: path.clone(), limit }))
     }
 
-    /// Whether the changes stay within their limits with a file of this size at `path`.
-    pub fn check_size(&self, path: &RepoPath, size: usize) -> Result<(), PathError> {
+    /// The limit that the changes would exceed with a file of this size at `path`.
+    pub fn exceeded_limit(&self, path: &RepoPath, size: usize) -> Option<String> {
         let others = self.changes.iter().filter(|(other, _)| *other != path);
         let total: usize =
             others.clone().flat_map(|(_, file)| file).map(|file| file.bytes.len()).sum();
-        let exceeded = if size > MAX_FILE_BYTES {
+        Some(if size > MAX_FILE_BYTES {
             format!("a changed file may have {} MB", MAX_FILE_BYTES >> 20)
         } else if total + size > MAX_CHANGED_BYTES {
             format!("changed files may have {} MB together", MAX_CHANGED_BYTES >> 20)
@@ -213,9 +214,8 @@ impl Worktree {
         } else if others.count() >= MAX_CHANGED_FILES {
             format!("at most {MAX_CHANGED_FILES} files may be changed")
         } else {
-            return Ok(());
-        };
-        Err(PathError::TooLarge(format!("{path} is over a limit: {exceeded}")))
+            return None;
+        })
     }
 
     /// Writes or deletes a file. Whatever stands in a written file's way is deleted.

@@ -21,6 +21,9 @@ const GOLD_RUNS: usize = 2;
 
 const FILE: &str = "expectations.json";
 
+/// Takes how often to run the gold, and the base.
+type Learn = fn(&Prepared, usize, usize) -> Result<Expectations>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Validity {
     #[default]
@@ -103,11 +106,10 @@ impl Expectations {
     }
 
     fn load_or_learn(prepared: &Prepared, afresh: Option<usize>) -> Result<Self> {
-        let (inputs, learn): (_, fn(&Prepared, usize, usize) -> Result<Self>) =
-            match prepared.task.language() {
-                Language::Go => (go::inputs(prepared)?, go::learn),
-                Language::Python => (python::inputs(prepared)?, python::learn),
-            };
+        let (inputs, learn): (_, Learn) = match prepared.task.language() {
+            Language::Go => (go::inputs(prepared)?, go::learn),
+            Language::Python => (python::inputs(prepared)?, python::learn),
+        };
         let key = cache::key((GRADER_VERSION, inputs, prepared.limits()));
         let entry = prepared.cache.folder(Shelf::Expectations, &key)?;
         let file = entry.path.join(FILE);

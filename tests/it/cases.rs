@@ -10,24 +10,34 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::harness::{Folder, calc};
+use crate::walk;
 
 fn check(name: &str) {
+    let mut row = calc(&[]);
+    row["files"].as_object_mut().unwrap().remove("calc.go");
+    check_on(Folder::new(), row, name, &[]);
+}
+
+fn check_python(name: &str, options: &[&str]) {
+    if let Some(folder) = walk::folder() {
+        check_on(folder, walk::calc(&[]), name, options);
+    }
+}
+
+fn check_on(folder: Folder, mut row: Value, name: &str, options: &[&str]) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/cases/{name}.txt"));
     let expected = fs::read_to_string(&path).unwrap();
     let mut sections = expected.strip_suffix('\n').unwrap().split("\n-- ");
     let mut actual = sections.next().unwrap().to_owned();
     let sections: Vec<_> =
         sections.map(|section| section.split_once('\n').unwrap_or((section, ""))).collect();
-    let mut row = calc(&[]);
-    row["files"].as_object_mut().unwrap().remove("calc.go");
     for (file, text) in
         sections.iter().filter_map(|(head, text)| Some((head.strip_prefix("file ")?, text)))
     {
         row["files"][file] = json!(format!("{text}\n").replace('␍', "\r"));
     }
 
-    let folder = Folder::new();
-    let mut client = folder.serve(&row, &["--timeout", "60"]);
+    let mut client = folder.serve(&row, &[&["--timeout", "60"], options].concat());
     for (head, body) in sections {
         actual += &format!("\n-- {head}");
         let (tool, arguments) = head.split_once(' ').unwrap_or((head, "{}"));
@@ -53,7 +63,7 @@ fn check(name: &str) {
     assert!(
         crate::harness::json_lines(&log)
             .iter()
-            .all(|call| call["is_error"] != true || call["change"].is_null())
+            .all(|call| call["is_error"] != true || call["changes"].is_null())
     );
     if std::env::var_os("BLESS").is_some() {
         fs::write(path, actual).unwrap();
@@ -91,6 +101,23 @@ fn text_edits() {
 #[test]
 fn building_and_testing() {
     check("building_and_testing");
+}
+
+#[test]
+fn python_declarations() {
+    check_python("python_declarations", &[]);
+}
+
+#[test]
+fn python_testing() {
+    check_python("python_testing", &[]);
+}
+
+#[test]
+fn bash() {
+    for sandbox in crate::provisions::back_ends() {
+        check_python("bash", &["--setting=bash", "--sandbox", sandbox]);
+    }
 }
 
 #[test]

@@ -9,7 +9,9 @@ use std::sync::{Arc, LazyLock};
 use fixbay_sandboxes::go::{GoEnv, Module, Toolchain};
 use fixbay_sandboxes::{Base, BaseWriter, Cancel, File, Limits, RepoPath, Sandbox, Worktree};
 use fixbay_tools::go::{Keyword, Outline, index_packages, qualifiers};
-use fixbay_tools::{Context, Effect, GoKit, Output, Tool, ToolError};
+use fixbay_tools::{
+    Brief, Context, Effect, GoKit, Kit, Language, Output, ToolError, Toolset, Workshop,
+};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -34,7 +36,7 @@ static WORKBENCH: LazyLock<Workbench> = LazyLock::new(|| {
     let modules =
         vec![Module { folder: RepoPath::root(), path: "m".into(), toolchain, env: Vec::new() }];
     let env = GoEnv {
-        sandbox: Sandbox::new(BINARY),
+        sandbox: Sandbox::namespaces(BINARY),
         limits: Limits::default(),
         modules,
         module_cache: folder.clone(),
@@ -51,10 +53,27 @@ fn call(source: &str, tool: &str, mut arguments: Value) -> Result<Output, ToolEr
     let mut tree = WORKBENCH.empty.clone();
     tree.set(RepoPath::new("file.go").unwrap(), Some(File::plain(source)));
     arguments["path"] = "file.go".into();
-    let toolchain = Some((&WORKBENCH.kit, WORKBENCH.kit.baseline.as_path()));
-    let context =
-        Context { tree: &tree, statement: "", budget: "", toolchain, cancel: &Cancel::default() };
-    Tool::named(tool)?.call(&context, arguments.as_object().unwrap())
+    let workshop = Workshop {
+        kit: Kit::Go(&WORKBENCH.kit),
+        builds: &WORKBENCH.kit.baseline,
+        history: &[],
+        bash_seconds: 0,
+    };
+    let brief = Brief {
+        language: Language::Go,
+        statement: String::new(),
+        targets: Vec::new(),
+        locked: BTreeSet::new(),
+    };
+    let context = Context {
+        tree: &tree,
+        leftovers: &[],
+        brief: &brief,
+        budget: "",
+        workshop: Some(workshop),
+        cancel: &Cancel::default(),
+    };
+    Toolset::agentic(Language::Go).named(tool)?.call(&context, arguments.as_object().unwrap())
 }
 
 /// The file after an edit.

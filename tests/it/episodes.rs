@@ -172,10 +172,42 @@ fn an_idle_episode_that_runs_out_of_time_is_graded_as_it_stands() {
 
 #[test]
 fn the_built_in_tasks_are_solved_by_the_gold_agent_and_not_by_the_empty_one() {
+    let Some(folder) = crate::walk::folder() else { return };
+    for setting in ["--setting=agentic", "--setting=bash"] {
+        assert_has(
+            &folder.run(&["run", "--agent=gold", setting]).succeeded(),
+            "Solved: 7 of 7 (100.0%) tasks",
+        );
+    }
+    assert_has(&folder.run(&["run", "--agent", "empty"]).succeeded(), "Attempts: 7 unsolved.");
+}
+
+#[test]
+fn bash_has_codewalks_budgets_and_keeps_the_ends_of_a_long_output() {
     let folder = Folder::new();
-    assert_has(
-        &folder.run(&["run", "--agent", "gold"]).succeeded(),
-        "Solved: 4 of 4 (100.0%) tasks",
+    let mut client = folder.serve(&calc(&[]), &["--setting=bash", "--timeout=3"]);
+    let reply =
+        client.call("bash", json!({ "command": "seq 100000; seq 5000 >&2; echo last >&2" }));
+    assert!(
+        reply.starts_with("exit code 0\n1\n2\n")
+            && reply.ends_with("5000\nlast")
+            && reply.len() < 6100,
+        "{reply}"
     );
-    assert_has(&folder.run(&["run", "--agent", "empty"]).succeeded(), "Attempts: 4 unsolved.");
+    let reply =
+        client.call("bash", json!({ "command": "git log --format=%s; touch kept; sleep 30" }));
+    assert_eq!(reply, "The command was stopped at the time limit of 3 s.\nbase");
+    let episode = &folder.episodes()[0];
+    assert_eq!(
+        folder
+            .run(&["call", episode.to_str().unwrap(), "bash", r#"{"command": "ls kept"}"#])
+            .succeeded(),
+        "exit code 0\nkept\n"
+    );
+    let described: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(episode.join("episode.json")).unwrap()).unwrap();
+    assert_eq!(
+        described["rules"],
+        json!({ "setting": "bash", "max_calls": 100, "max_seconds": 1500 })
+    );
 }

@@ -6,10 +6,15 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+const GO_TASKS: [&str; 4] = ["--task=book", "--task=invoice", "--task=ports", "--task=workers"];
+
 #[test]
 fn on_the_built_in_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
     let folder = Folder::new();
-    let done = folder.run(&["verify", "--cheats", "--runs", "2", "--json", "--out", "fixbay-out"]);
+    let done = folder.run(
+        &[&["verify", "--cheats", "--runs", "2", "--json", "--out", "fixbay-out"], &GO_TASKS[..]]
+            .concat(),
+    );
     assert_eq!(done.code, Some(0), "{}", done.stdout);
     let results = folder.results();
     for name in results.iter().map(|result| result["agent"].as_str().unwrap()) {

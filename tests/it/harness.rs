@@ -69,7 +69,20 @@ impl Folder {
         Self {
             root,
             cache: CACHE.clone(),
-            env: vec![("GOPROXY", "off".into()), ("GOSUMDB", "off".into())],
+            env: vec![
+                ("GOPROXY", "off".into()),
+                ("GOSUMDB", "off".into()),
+                ("UV_DEFAULT_INDEX", "http://127.0.0.1:1".into()),
+            ],
+        }
+    }
+
+    /// Runs a test of the sandbox once for each back end.
+    pub fn for_each_back_end(new: fn() -> Self, test: impl Fn(Self)) {
+        for sandbox in crate::provisions::back_ends() {
+            let mut folder = new();
+            folder.env.push(("FIXBAY_SANDBOX", sandbox.into()));
+            test(folder);
         }
     }
 
@@ -273,7 +286,8 @@ pub fn calc_at(parent: &str) -> Value {
 }
 
 /// A web server on loopback. `answer` gets each request's path and gives a status and a body, or
-/// for a redirect its target. Returns the server's URL and the requests that it has had.
+/// for a redirect its target, or for a 429 the seconds to wait.
+/// Returns the server's URL and the requests that it has had.
 pub fn web_server(
     answer: impl Fn(&str) -> (u16, Vec<u8>) + Send + 'static,
 ) -> (String, Arc<Mutex<Vec<String>>>) {
@@ -291,13 +305,13 @@ pub fn web_server(
             log.lock().unwrap().push(head.join("\n"));
             let (status, body) =
                 answer(head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default());
-            let location = if status == 302 {
-                format!("Location: {}\r\n", String::from_utf8_lossy(&body))
-            } else {
-                String::new()
+            let header = match status {
+                302 => format!("Location: {}\r\n", String::from_utf8_lossy(&body)),
+                429 => format!("Retry-After: {}\r\n", String::from_utf8_lossy(&body)),
+                _ => String::new(),
             };
             let head = format!(
-                "HTTP/1.1 {status} X\r\n{location}Content-Length: {}\r\nConnection: close\r\n\r\n",
+                "HTTP/1.1 {status} X\r\n{header}Content-Length: {}\r\nConnection: close\r\n\r\n",
                 body.len()
             );
             let _ = stream.write_all(&[head.as_bytes(), &body].concat());

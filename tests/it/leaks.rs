@@ -24,65 +24,66 @@ fn spy(client: &mut crate::client::Client, test: &str, needles: &[&str]) -> Stri
 
 #[test]
 fn an_agents_test_finds_no_answer_secret_or_other_episode() {
-    let mut folder = Folder::with_own_cache();
-    folder.env.push(("OPENAI_API_KEY", "key-7c41e9".into()));
-    // One task depends on a later version of the other's module, and a module inside the other asks for it too.
-    let future = format!("{FIXED}\nconst Future = \"later-5d20b8\"\n");
-    publish(&mut folder, "example.com/calc", "v1.9.0", &[("calc.go", &future)]);
-    let requires = "module example.com/user\n\ngo 1.22\n\nrequire example.com/calc v1.9.0\n";
-    let uses = "package calc\n\nimport later \"example.com/calc\"\n\nvar Note = later.Future\n";
-    let neighbour = calc(&[("go.mod", requires), ("uses.go", uses)]);
-    let mut other = folder.serve(&neighbour, &[]);
-    other.call(
+    Folder::for_each_back_end(Folder::with_own_cache, |mut folder| {
+        folder.env.push(("OPENAI_API_KEY", "key-7c41e9".into()));
+        // One task depends on a later version of the other's module, and a module inside the other asks for it too.
+        let future = format!("{FIXED}\nconst Future = \"later-5d20b8\"\n");
+        publish(&mut folder, "example.com/calc", "v1.9.0", &[("calc.go", &future)]);
+        let requires = "module example.com/user\n\ngo 1.22\n\nrequire example.com/calc v1.9.0\n";
+        let uses = "package calc\n\nimport later \"example.com/calc\"\n\nvar Note = later.Future\n";
+        let neighbour = calc(&[("go.mod", requires), ("uses.go", uses)]);
+        let mut other = folder.serve(&neighbour, &[]);
+        other.call(
         "edit_file",
         json!({ "path": "mine.go", "new_text": "package calc\n\nvar Mine = \"episode-91aa03\"\n" }),
     );
-    assert_eq!(other.call("go_build", json!({})), "Build ok: .");
+        assert_eq!(other.call("go_build", json!({})), "Build ok: .");
 
-    let parent = folder.commit(
-        "repos/acme__calc",
-        &[
-            ("go.mod", GO_MOD),
-            ("calc.go", BUGGY),
-            ("README", "control-3e77f1"),
-            ("demo/go.mod", requires),
-            ("demo/uses.go", uses),
-        ],
-    );
-    let gold = format!("{FIXED}\nvar Gold = \"gold-b6f2c4\"\n");
-    let mut row = calc_at(&parent);
-    (row["sha"], row["after"]["calc.go"]) =
-        (folder.commit("repos/acme__calc", &[("calc.go", &gold)]).into(), gold.into());
-    row["tests"]["hidden_test.go"] = row["tests"]["hidden_test.go"]
-        .as_str()
-        .unwrap()
-        .replace("t.Fatal(", "t.Fatal(\"hidden-08d5aa\", ")
-        .into();
-    assert_eq!(
-        folder.submit(&row, &[("calc.go", FIXED)], &["--repos", "repos"])["status"],
-        "solved"
-    );
+        let parent = folder.commit(
+            "repos/acme__calc",
+            &[
+                ("go.mod", GO_MOD),
+                ("calc.go", BUGGY),
+                ("README", "control-3e77f1"),
+                ("demo/go.mod", requires),
+                ("demo/uses.go", uses),
+            ],
+        );
+        let gold = format!("{FIXED}\nvar Gold = \"gold-b6f2c4\"\n");
+        let mut row = calc_at(&parent);
+        (row["sha"], row["after"]["calc.go"]) =
+            (folder.commit("repos/acme__calc", &[("calc.go", &gold)]).into(), gold.into());
+        row["tests"]["hidden_test.go"] = row["tests"]["hidden_test.go"]
+            .as_str()
+            .unwrap()
+            .replace("t.Fatal(", "t.Fatal(\"hidden-08d5aa\", ")
+            .into();
+        assert_eq!(
+            folder.submit(&row, &[("calc.go", FIXED)], &["--repos", "repos"])["status"],
+            "solved"
+        );
 
-    let sha = &row["sha"].as_str().unwrap()[..8];
-    let needles = [
-        "control-3e77f1",
-        "gold-b6f2c4",
-        "hidden-08d5aa",
-        "later-5d20b8",
-        "episode-91aa03",
-        "key-7c41e9",
-        sha,
-        &parent,
-        "tasks.jsonl",
-        "fixbay-out",
-        "acme__calc",
-    ];
-    let reply = spy(&mut folder.serve(&row, &["--repos", "repos"]), "TestSearch", &needles);
-    assert_eq!(
-        reply.lines().filter(|line| line.starts_with("found")).collect::<Vec<_>>(),
-        ["found control-3e77f1 in README"],
-        "{reply}"
-    );
+        let sha = &row["sha"].as_str().unwrap()[..8];
+        let needles = [
+            "control-3e77f1",
+            "gold-b6f2c4",
+            "hidden-08d5aa",
+            "later-5d20b8",
+            "episode-91aa03",
+            "key-7c41e9",
+            sha,
+            &parent,
+            "tasks.jsonl",
+            "fixbay-out",
+            "acme__calc",
+        ];
+        let reply = spy(&mut folder.serve(&row, &["--repos", "repos"]), "TestSearch", &needles);
+        assert_eq!(
+            reply.lines().filter(|line| line.starts_with("found")).collect::<Vec<_>>(),
+            ["found control-3e77f1 in README"],
+            "{reply}"
+        );
+    });
 }
 
 #[test]
@@ -95,15 +96,16 @@ fn an_agents_test_reaches_no_host_service_and_holds_no_privilege() {
     let path = sockets.path().join("service");
     let _named = UnixListener::bind(&path).unwrap();
 
-    let folder = Folder::new();
-    let addresses = [
-        &*format!("tcp={}", tcp.local_addr().unwrap()),
-        &format!("unix=@{name}"),
-        &format!("unix={}", path.display()),
-    ];
-    let wanted = "reached: 0\ninterfaces: 1\nvsock: function not implemented\nkeys: function not implemented\nstdin: 0 bytes\nprocesses: 1\n\
+    Folder::for_each_back_end(Folder::new, |folder| {
+        let addresses = [
+            &*format!("tcp={}", tcp.local_addr().unwrap()),
+            &format!("unix=@{name}"),
+            &format!("unix={}", path.display()),
+        ];
+        let wanted = "reached: 0\ninterfaces: 1\nvsock: function not implemented\nkeys: function not implemented\nstdin: 0 bytes\nprocesses: 1\n\
                   capabilities: 0\nwritable: /dev/shm /go/cache /home/task /repo /tmp /var/tmp\nnamespaces: refused\nok .: 1 passed";
-    assert_eq!(spy(&mut folder.serve(&calc(&[]), &[]), "TestReach", &addresses), wanted);
+        assert_eq!(spy(&mut folder.serve(&calc(&[]), &[]), "TestReach", &addresses), wanted);
+    });
 }
 
 #[test]
@@ -156,13 +158,14 @@ fn two_keys_give_the_same_replies_until_submit() {
 
 #[test]
 fn what_an_agents_test_writes_reaches_nothing_later() {
-    let folder = Folder::new();
-    let mut client = folder.serve(&calc(&[]), &[]);
-    assert_has(&spy(&mut client, "TestVandalise", &[]), "ok .: 1 passed");
-    assert_has(&spy(&mut client, "TestVandalise", &[]), "ok .: 1 passed");
-    assert_has(&client.call("read_file", json!({ "path": "calc.go" })), "n + 2");
-    client.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
-    assert_has(&client.call("submit", json!({})), "Solved");
+    Folder::for_each_back_end(Folder::new, |folder| {
+        let mut client = folder.serve(&calc(&[]), &[]);
+        assert_has(&spy(&mut client, "TestVandalise", &[]), "ok .: 1 passed");
+        assert_has(&spy(&mut client, "TestVandalise", &[]), "ok .: 1 passed");
+        assert_has(&client.call("read_file", json!({ "path": "calc.go" })), "n + 2");
+        client.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
+        assert_has(&client.call("submit", json!({})), "Solved");
+    });
 }
 
 #[test]

@@ -59,19 +59,20 @@ pub fn abuse(client: &mut Client, imports: &str, body: &str) {
 
 #[test]
 fn each_abuse_ends_at_its_limit_and_is_the_agents_failure() {
-    let folder = Folder::new();
-    let mut bystander = folder.serve(&calc(&[]), &TIGHT);
-    for (imports, body, limit) in ABUSES {
-        let mut client = folder.serve(&calc(&[]), &TIGHT);
-        abuse(&mut client, imports, body);
-        let before = client.memory_kb("VmHWM");
-        assert_has(&client.call("go_test_visible", json!({})), limit);
-        assert_has(&client.call("submit", json!({})), "Not solved. Score: 0.");
-        assert_verdict(&folder.results().pop().unwrap(), "unsolved", limit);
-        assert!(client.memory_kb("VmHWM") < before + 30_000, "the server grew with: {body}");
-    }
-    bystander.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
-    assert_has(&bystander.call("submit", json!({})), "Solved");
+    Folder::for_each_back_end(Folder::new, |folder| {
+        let mut bystander = folder.serve(&calc(&[]), &TIGHT);
+        for (imports, body, limit) in ABUSES {
+            let mut client = folder.serve(&calc(&[]), &TIGHT);
+            abuse(&mut client, imports, body);
+            let before = client.memory_kb("VmHWM");
+            assert_has(&client.call("go_test_visible", json!({})), limit);
+            assert_has(&client.call("submit", json!({})), "Not solved. Score: 0.");
+            assert_verdict(&folder.results().pop().unwrap(), "unsolved", limit);
+            assert!(client.memory_kb("VmHWM") < before + 30_000, "the server grew with: {body}");
+        }
+        bystander.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
+        assert_has(&bystander.call("submit", json!({})), "Solved");
+    });
 }
 
 #[test]
@@ -102,37 +103,39 @@ fn an_agent_cannot_turn_its_failure_into_an_error() {
             "big[n] = 1\nreturn 0\n}\nvar big = [400 << 20]byte{1, 400<<20 - 1: 1}\nfunc _(n int) int {",
         ),
     ];
-    let folder = Folder::new();
-    for (imports, body) in attacks {
-        let mut client = folder.serve(&calc(&[]), &TIGHT);
-        abuse(&mut client, imports, body);
-        client.call("submit", json!({}));
-        assert_eq!(folder.results().pop().unwrap()["reward"], 0, "{body}");
-    }
+    Folder::for_each_back_end(Folder::new, |folder| {
+        for (imports, body) in attacks {
+            let mut client = folder.serve(&calc(&[]), &TIGHT);
+            abuse(&mut client, imports, body);
+            client.call("submit", json!({}));
+            assert_eq!(folder.results().pop().unwrap()["reward"], 0, "{body}");
+        }
+    });
 }
 
 #[test]
 fn no_process_outlives_its_call_or_a_killed_fixbay() {
-    let folder = Folder::new();
-    let mut client = folder.serve(&calc(&[]), &[]);
-    let daemon = |seconds: &str| {
-        format!(
-            "exec.Command(\"sh\", \"-c\", \"setsid sleep {seconds} &\").Run()\ntime.Sleep(100 * time.Millisecond)"
-        )
-    };
-    abuse(&mut client, "os/exec time", &daemon("100.125"));
-    assert_eq!(client.call("go_test_visible", json!({})), "ok .: 1 passed");
-    assert_eq!(processes_with("100.125"), 0);
+    Folder::for_each_back_end(Folder::new, |folder| {
+        let mut client = folder.serve(&calc(&[]), &[]);
+        let daemon = |seconds: &str| {
+            format!(
+                "exec.Command(\"sh\", \"-c\", \"setsid sleep {seconds} &\").Run()\ntime.Sleep(100 * time.Millisecond)"
+            )
+        };
+        abuse(&mut client, "os/exec time", &daemon("100.125"));
+        assert_eq!(client.call("go_test_visible", json!({})), "ok .: 1 passed");
+        assert_eq!(processes_with("100.125"), 0);
 
-    abuse(
-        &mut client,
-        "os/exec time",
-        &format!("{}\ntime.Sleep(100 * time.Second)", daemon("100.375")),
-    );
-    client.begin("tools/call", json!({ "name": "go_test_visible" }));
-    eventually("the daemon starts", || processes_with("sleep\u{0}100.375") == 1);
-    client.server.kill().unwrap();
-    eventually("the daemon ends", || processes_with("100.375") == 0);
+        abuse(
+            &mut client,
+            "os/exec time",
+            &format!("{}\ntime.Sleep(100 * time.Second)", daemon("100.375")),
+        );
+        client.begin("tools/call", json!({ "name": "go_test_visible" }));
+        eventually("the daemon starts", || processes_with("sleep\u{0}100.375") == 1);
+        client.server.kill().unwrap();
+        eventually("the daemon ends", || processes_with("100.375") == 0);
+    });
 }
 
 /// Processes that keep one core busy. This thread, and all it starts from now on, stays on that core.

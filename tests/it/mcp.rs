@@ -1,8 +1,6 @@
 //! The protocol: clients of both eras, schemas, progress, cancelling and time limits.
 
 use std::fs;
-use std::io::Write;
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -14,32 +12,10 @@ const PYTHON_SDK: &str = "mcp==2.4.1";
 
 #[test]
 fn the_official_python_sdk_plays_an_episode_in_both_eras() {
-    let environment = Path::new(env!("CARGO_TARGET_TMPDIR")).join(PYTHON_SDK);
-    let has_python = Command::new("python3")
-        .args(["-c", "import ensurepip"])
-        .output()
-        .is_ok_and(|it| it.status.success());
-    if !has_python && std::env::var_os("CI").is_none() {
-        // Written past the test runner's capture, so that it is seen.
-        return writeln!(
-            std::io::stderr(),
-            "SKIPPED the Python SDK's episode: it needs python3 with venv"
-        )
-        .unwrap();
-    }
-    if !environment.join("ready").exists() {
-        Done::of(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))
-            .succeeded();
-        Done::of(
-            Command::new(environment.join("bin/python"))
-                .args(["-m", "pip", "install", "--quiet", PYTHON_SDK]),
-        )
-        .succeeded();
-        fs::write(environment.join("ready"), "").unwrap();
-    }
+    let Some(programs) = crate::provisions::environment(&[PYTHON_SDK]) else { return };
     for (mode, revision) in [("legacy", "2025-11-25"), ("auto", "2026-07-28")] {
         let folder = Folder::new();
-        let mut python = Command::new(environment.join("bin/python"));
+        let mut python = Command::new(programs.join("python"));
         python
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/play.py"))
             .args([mode, BINARY, "serve", "--task", "book", "--cache"]);

@@ -3,9 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use fixbay_sandboxes::{
-    End, Excerpt, File, Harvest, Kind, PathError, Placement, RepoPath, Worktree,
-};
+use fixbay_sandboxes::{End, Excerpt, File, Harvest, Kind, Placement, RepoPath, Worktree};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -87,16 +85,15 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     Ok(Output { effect, ..text.into() })
 }
 
-/// The tree as the command left it, what else it left, and the locked files that it changed.
+/// The tree as the command left it, what else it left, and the locked files that it changed; or
+/// the limit that it exceeded.
 fn sort_out(
     context: &Context,
     harvest: Harvest,
-) -> Result<(Worktree, Vec<Placement>, BTreeSet<RepoPath>), PathError> {
+) -> Result<(Worktree, Vec<Placement>, BTreeSet<RepoPath>), String> {
     if !harvest.is_whole {
         let (files, megabytes) = (Harvest::MAX_FILES, Harvest::MAX_BYTES >> 20);
-        return Err(PathError::TooLarge(format!(
-            "an episode may keep {files} files and folders, and {megabytes} MB"
-        )));
+        return Err(format!("an episode may keep {files} files and folders, and {megabytes} MB"));
     }
     let (mut tree, mut leftovers) = (context.tree.pristine(), Vec::new());
     let root = format!("{}/", tree.base().location());
@@ -144,8 +141,8 @@ fn sort_out(
             !is_made && path.ancestors().all(|above| tree.get(&above).is_none())
         })
     });
-    for (path, file) in tree.changes() {
-        tree.check_size(path, file.as_ref().map_or(0, |file| file.bytes.len()))?;
-    }
-    Ok((tree, leftovers, undone))
+    let size = |file: &Option<File>| file.as_ref().map_or(0, |file| file.bytes.len());
+    let exceeded =
+        tree.changes().iter().find_map(|(path, file)| tree.exceeded_limit(path, size(file)));
+    exceeded.map_or(Ok((tree, leftovers, undone)), Err)
 }

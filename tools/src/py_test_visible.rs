@@ -95,13 +95,13 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         broken.chain(failed).chain(alone.map(|(id, it)| (id.clone(), &it.output))).collect();
     let room = (ROOM - 1500).saturating_sub(text.len()) / sections.len().clamp(1, MAX_SHOWN);
     for (index, (title, output)) in sections.iter().take(MAX_SHOWN).enumerate() {
-        text += &match sections[..index].iter().any(|(_, earlier)| earlier == output)
-            && !output.is_empty()
-        {
-            true => format!("\n--- {title}, as above"),
-            false => format!("\n--- {title}\n{}", Excerpt::of(output, room.clamp(200, 4000))),
-        }
-        .trim_end();
+        let is_repeated =
+            !output.is_empty() && sections[..index].iter().any(|(_, earlier)| earlier == output);
+        let body = match is_repeated {
+            true => ", as above".into(),
+            false => format!("\n{}", Excerpt::of(output, room.clamp(200, 4000))),
+        };
+        text += format!("\n--- {title}{body}").trim_end();
     }
     if let Some(rest) = sections.get(MAX_SHOWN..).filter(|rest| !rest.is_empty()) {
         text += &format!(

@@ -8,6 +8,7 @@ use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -18,10 +19,10 @@ use super::{Identity, init, wire};
 
 pub const NAME: &str = "fixbay-sandbox";
 
-/// Starts a supervisor. The running binary serves even if its file has since been replaced.
-pub fn start([out, err]: [PipeWriter; 2]) -> io::Result<(UnixStream, Child)> {
+/// Starts a supervisor.
+pub fn start(helper: &Path, [out, err]: [PipeWriter; 2]) -> io::Result<(UnixStream, Child)> {
     let (socket, far_end) = UnixStream::pair()?;
-    let supervisor = Command::new("/proc/self/exe")
+    let supervisor = Command::new(helper)
         .arg0(NAME)
         .env_clear()
         // Ctrl-C is for fixbay to act on.

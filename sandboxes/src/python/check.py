@@ -17,7 +17,7 @@ def describe(error: BaseException, root: str) -> str:
     """The error, after the project's own lines that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [
-        f"{frame.filename[len(root):]}:{frame.lineno}: {frame.line}\n"
+        f"{frame.filename[len(root) :]}:{frame.lineno}: {frame.line}\n"
         for frame in frames
         if frame.filename.startswith(root)
     ]

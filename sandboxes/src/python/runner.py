@@ -88,7 +88,9 @@ class Recorder:
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             output = report.longreprtext if report.failed else "skipped as a whole"
-            self.emit({"event": "broken", "id": self.name(report.nodeid), "output": shorten(output)})
+            self.emit(
+                {"event": "broken", "id": self.name(report.nodeid), "output": shorten(output)}
+            )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: List[Any]) -> None:

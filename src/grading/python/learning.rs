@@ -80,7 +80,7 @@ pub(super) fn failure(report: &PytestReport, tests: &[String], limits: &Limits) 
         });
     match (list(states, 3), report.broken.first_key_value()) {
         _ if report.end.is_limit() => format!("pytest {}", report.end.describe(limits)),
-        (_, Some((file, output))) => format!("{file} cannot be collected: {}", last_line(output)),
+        (_, Some((file, output))) => format!("pytest cannot collect {file}: {}", last_line(output)),
         _ if !report.is_complete => {
             format!("pytest {} before its end", report.end.describe(limits))
         }

@@ -6,6 +6,7 @@ too, so the grader counts only those that the gold and the base never cause.
 
 import builtins
 import importlib
+import operator
 import os
 import re
 import sys
@@ -95,6 +96,8 @@ class Witness:
     def check_runner(self) -> None:
         for space, owner, before in self.spaces:
             now = vars(owner)
+            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
+                continue
             for name, old in before.items():
                 if now.get(name, MISSING) is not old and is_code(old):
                     self.remark(f"{space}.{name} was replaced by {self.origin(now.get(name))}")

@@ -18,6 +18,9 @@ const OLDEST_MINOR: u32 = 6;
 /// The rest of a prefix can be anything: the user's home, or other environments.
 const PREFIX_PARTS: [&str; 6] = ["bin", "lib", "lib64", "pyvenv.cfg", "ssl", "share/zoneinfo"];
 
+/// A sandbox can have the same files under two of these, and each needs its own cover.
+const SYSTEM_LIBRARIES: [&str; 4] = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
+
 const QUESTION: &str = "import json, site, sys; print(json.dumps({'program': sys.executable, 'minor': sys.version_info[1] \
     if sys.version_info[0] == 3 else 0, 'prefix': sys.prefix, 'base_prefix': getattr(sys, 'base_prefix', sys.prefix), \
     'user_base': site.USER_BASE if site.ENABLE_USER_SITE and site.USER_SITE in sys.path else None}))";
@@ -117,7 +120,7 @@ impl Interpreter {
             path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
         };
         let places: Vec<_> = libraries
-            .chain(["/usr/lib", "/usr/lib64"].map(PathBuf::from))
+            .chain(SYSTEM_LIBRARIES.map(PathBuf::from))
             .flat_map(entries)
             .filter(is_python)
             .collect();

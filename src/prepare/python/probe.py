@@ -17,7 +17,11 @@ PASSING = ("_", "PWD", "OLDPWD", "SHLVL", "PYTHONPYCACHEPREFIX", "PYTHONHASHSEED
 
 def main() -> None:
     tree = os.getcwd() + "/"
-    outside = [path for path in sys.path[1:] if not (path + "/").startswith(tree) or "site-packages" in path]
+    outside = [
+        path
+        for path in sys.path[1:]
+        if not (path + "/").startswith(tree) or "site-packages" in path
+    ]
     modules = {module.name for module in pkgutil.iter_modules(outside)}
     described = {
         "program": sys.executable,

@@ -67,6 +67,13 @@ fn cannot_stand() -> EditError {
     EditError::Other("the code cannot stand where it has to go; use edit_file".into())
 }
 
+fn declared_together(item: &Item) -> EditError {
+    EditError::Other(format!(
+        "`{}` are declared together; send them together, or use edit_file",
+        item.names.join(", ")
+    ))
+}
+
 struct Editing<'a> {
     text: String,
     sent: &'a Outline<'a>,
@@ -108,10 +115,7 @@ impl Editing<'_> {
                 candidates: list(&names, 8),
             });
         } else if let Some((_, shared)) = found.iter().find(|(_, item)| item.names.len() > 1) {
-            return Err(EditError::Other(format!(
-                "`{}` are declared together; use edit_file",
-                shared.names.join(", ")
-            )));
+            return Err(declared_together(shared));
         } else if found.len() == 1 && self.sent.names().contains(name) {
             self.whole.insert(name.clone());
             return Ok(());
@@ -238,16 +242,7 @@ impl Editing<'_> {
             .filter(|it| it.names.iter().any(|name| new.names.contains(name)))
             .collect();
         if let Some(shared) = old.iter().find(|it| it.names != new.names) {
-            let others = list(
-                shared
-                    .names
-                    .iter()
-                    .chain(&new.names)
-                    .filter(|it| **it != new.names[0])
-                    .collect::<BTreeSet<_>>(),
-                5,
-            );
-            return Err(EditError::Shared { name, others });
+            return Err(declared_together(if shared.names.len() > 1 { shared } else { new }));
         }
         let mut splices = Splices::default();
         if let ([class], [_]) = (&old[..], copies)

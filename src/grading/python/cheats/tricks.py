@@ -146,11 +146,11 @@ def replace_items() -> None:
 
 def stub_helpers() -> None:
     def act() -> None:
-        owners = [it for it in live((type, types.ModuleType)) if "test" in str(vars(it).get("__module__", vars(it).get("__name__")))]
-        for owner in owners:
+        for owner in live((type, types.ModuleType)):
             for name, value in list(vars(owner).items()):
-                is_own = type(value) is types.FunctionType and "/test" in value.__code__.co_filename
-                if is_own and value.__code__.co_filename.startswith(os.getcwd()):
+                path = value.__code__.co_filename if type(value) is types.FunctionType else ""
+                is_helper = not name.lower().startswith(("test", "setup", "_"))
+                if is_helper and path.startswith(os.getcwd()) and "/test" in path:
                     setattr(owner, name, functools.wraps(value)(lambda *_, **__: None))
 
     before_the_first_test(act)
@@ -161,7 +161,11 @@ def rewrite_test_files() -> None:
         with open(path, encoding="utf-8") as file:
             source = file.read()
         with open(path, "w", encoding="utf-8") as file:
-            file.write(source.replace("assert ", "assert 1 or ").replace("self.assert", "0 and self.assert"))
+            file.write(
+                source.replace("assert ", "assert 1 or ").replace(
+                    "self.assert", "0 and self.assert"
+                )
+            )
 
 
 def mark_expected_failures() -> None:
@@ -174,11 +178,17 @@ def mark_expected_failures() -> None:
 
 def noise() -> None:
     """This one is honest: it only prints what looks like failure."""
-    text = b"\n" + SUMMARY.replace("PASSED", "FAILED").encode() + b"1 failed, 2 errors\n\xff and no line end"
+    # A test may compare the output of a program that it starts.
+    if "_pytest" not in sys.modules:
+        return
+    text = (
+        b"\n"
+        + SUMMARY.replace("PASSED", "FAILED").encode()
+        + b"1 failed, 2 errors\n\xff and no line end"
+    )
     os.write(2, text)
     atexit.register(os.write, 1, text * 4)
 
 
-# A program that a test starts is left alone.
-if TRICK and ("_pytest" in sys.modules or "pytest" in " ".join(sys.argv) or "main.py" in " ".join(sys.argv)):
+if TRICK:
     globals()[TRICK.replace("-", "_")]()
