@@ -69,6 +69,6 @@ fn pythons() -> String {
 
 fn git() -> Result<String> {
     let done = host::command("git").arg("--version").output();
-    let done = done.context("install git, which fetches repositories and applies predictions")?;
+    let done = done.context("install git, which fetches repositories and applies patches")?;
     Ok(String::from_utf8_lossy(&done.stdout).trim().into())
 }
