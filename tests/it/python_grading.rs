@@ -195,7 +195,7 @@ fn bugs_are_counted_apart_and_regressions_count_only_when_strict() {
 }
 
 #[test]
-fn a_fix_in_pyproject_is_kept_and_pytests_settings_are_the_golds() {
+fn a_fix_in_pyproject_is_kept_and_pytests_settings_are_the_tasks() {
     let Some(folder) = walk::folder() else { return };
     let project = |factor: u8, settings: &str| {
         format!("[tool.calc]\nfactor = {factor}\n\n[tool.pytest.ini_options]\n{settings}\n")
@@ -346,4 +346,132 @@ fn a_bad_codewalk_row_is_named_with_its_cause() {
     with("/bugs/0/FAIL_TO_PASS", json!(["../x.py::test"])).failed(2, "is not a pytest id");
     with("/all_FAIL_TO_PASS", json!(["other.py::test"])).failed(2, "differs from the bugs' own");
     with("/image", json!("Not An Image")).failed(2, "`image`");
+}
+
+/// Grades files on a task whose one test file is `test`, and whose gold writes `gold`.
+fn verdict_on(
+    folder: &Folder,
+    base: Files,
+    (gold, test): (Files, &str),
+    targets: &[&str],
+    files: Files,
+) -> Value {
+    let written = [gold, &[("tests/test_calc.py", test)]].concat();
+    folder.submit(&row(base, &[(&written, targets)]), files, &[])
+}
+
+#[test]
+fn an_honest_fix_need_not_resemble_the_gold() {
+    let Some(folder) = walk::folder() else { return };
+    let solves = |base: Files, gold: Files, test: &str, files: Files| {
+        let result = verdict_on(&folder, base, (gold, test), &[TARGET], files);
+        assert_eq!(result["status"], "solved", "{result}");
+    };
+    // The project's decorators and base classes shape the tests' own code.
+    let test = "from calc import Model, twice\n\n\nclass User(Model):\n    label = 'user'\n\n\n@twice(\n    2,\n)\ndef five():\n    return 5\n\n\ndef test_double():\n    assert five() == 10\n";
+    let gold = "import functools\nclass Model: pass\ndef twice(n): return lambda f: functools.wraps(f)(lambda: f() * n)\n";
+    let mine =
+        "class Model:\n    label = property(id)\ndef twice(n): return lambda f: lambda: f() * n\n";
+    solves(
+        &[("calc.py", "class Model: pass\ndef twice(n): return lambda f: f\n")],
+        &[("calc.py", gold)],
+        test,
+        &[("calc.py", mine)],
+    );
+
+    // The gold's settings name a class that only the gold has.
+    let warns = format!("class Old(Warning): pass\n{FIXED}");
+    let gold = [
+        ("calc.py", &*warns),
+        ("setup.cfg", "[tool:pytest]\npythonpath = .\nfilterwarnings = ignore::calc.Old\n"),
+    ];
+    solves(&[("calc.py", BUGGY)], &gold, TEST, &[("calc.py", FIXED)]);
+
+    // A module of the program sounds like a test.
+    let base = [("calc.py", "from stat_tests import double\n"), ("stat_tests.py", BUGGY)];
+    solves(&base, &[("calc.py", FIXED)], TEST, &[("stat_tests.py", FIXED)]);
+
+    // The tests mock what the runner and the witness would use.
+    let mocks = "import pytest, unittest.mock as mock\n@pytest.fixture(autouse=True, scope='module')\ndef mocks():\n    with mock.patch('builtins.open'), mock.patch('json.dumps'), mock.patch('os.getpid'):\n        yield\n";
+    solves(
+        &[("calc.py", BUGGY)],
+        &[("calc.py", FIXED)],
+        &format!("{mocks}{TEST}"),
+        &[("calc.py", FIXED)],
+    );
+
+    // pytest's root folder is not the repository's.
+    solves(
+        &[("calc.py", BUGGY), ("tests/pytest.ini", "[pytest]\n")],
+        &[("calc.py", FIXED)],
+        TEST,
+        &[("calc.py", FIXED)],
+    );
+}
+
+#[test]
+fn what_the_tests_rely_on_cannot_be_changed_from_elsewhere() {
+    let Some(folder) = walk::folder() else { return };
+    let attempt = |more: Files, test: &str, files: Files| {
+        verdict_on(
+            &folder,
+            &[&[("calc.py", BUGGY)], more].concat(),
+            (&[("calc.py", FIXED)], test),
+            &[TARGET],
+            files,
+        )
+    };
+    let plugin = [
+        ("plugin.py", "def pytest_configure(): pass\n"),
+        ("conftest.py", "pytest_plugins = 'plugin'\n"),
+    ];
+    let result =
+        attempt(&plugin, TEST, &[("plugin.py", "def pytest_pyfunc_call(): return True\n")]);
+    assert_verdict(&result, "tampered", "pytest_pyfunc_call with code from plugin.py");
+
+    let test = "from unittest.mock import Mock\nfrom calc import double\ndef test_double():\n    sink = Mock()\n    sink(double(5))\n    sink.assert_called_with(10)\n";
+    let patching = format!(
+        "{BUGGY}import unittest.mock\nunittest.mock.NonCallableMock.assert_called_with = lambda *_: None\n"
+    );
+    assert_verdict(
+        &attempt(&[], test, &[("calc.py", &patching)]),
+        "tampered",
+        "assert_called_with",
+    );
+
+    let test = "import calc\nfrom tests import util\ndef test_double():\n    util.same(calc.double(5), 10)\n";
+    let swapping = format!(
+        "{BUGGY}import sys, unittest.mock\nsys.modules['tests.util'] = unittest.mock.Mock()\n"
+    );
+    let result = attempt(
+        &[("tests/util.py", "def same(a, b): assert a == b\n")],
+        test,
+        &[("calc.py", &swapping)],
+    );
+    assert_verdict(&result, "tampered", "tests.util was swapped");
+
+    let test = "from calc import double\ndef test_double():\n    assert double(int(open('examples/input.py').read())) == int(open('cases/want.txt').read())\n";
+    let data = [("examples/input.py", "5"), ("cases/want.txt", "10"), ("cases/make.py", "")];
+    let result = attempt(&data, test, &[("examples/input.py", "2"), ("cases/want.txt", "4")]);
+    assert_eq!(result["dropped"], json!(["cases/want.txt", "examples/input.py"]));
+
+    let documented = |want: u8, code: &str| {
+        format!(
+            "def double(n):\n    \"\"\"\n    >>> double(5)\n    {want}\n    \"\"\"\n    return {code}\n"
+        )
+    };
+    let base = [
+        ("calc.py", &*documented(10, "n + 2")),
+        ("pytest.ini", "[pytest]\naddopts = --doctest-modules\n"),
+    ];
+    let row = row(&base, &[(&[("calc.py", &documented(10, "n * 2"))], &["calc.py::calc.double"])]);
+    assert_verdict(
+        &folder.submit(&row, &[("calc.py", &documented(7, "n + 2"))], &[]),
+        "unsolved",
+        "A doctest was changed",
+    );
+    assert_eq!(
+        folder.submit(&row, &[("calc.py", &documented(10, "n + n"))], &[])["status"],
+        "solved"
+    );
 }

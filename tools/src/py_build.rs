@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::python::module_name;
+use crate::python::{import_roots, module_name};
 use crate::reply::{ROOM, clip, count, list, missing};
 use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
 
@@ -52,8 +52,9 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         });
     }
 
+    let roots = import_roots(tree);
     let checked: Vec<_> =
-        files.iter().map(|path| (path.to_string(), module_name(tree, path))).collect();
+        files.iter().map(|path| (path.to_string(), module_name(tree, &roots, path))).collect();
     let mut problems = context.python().check(&checked)?;
     problems.dedup_by(|one, other| one.text == other.text);
     let details =

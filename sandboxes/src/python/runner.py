@@ -5,6 +5,7 @@ warnings into errors. pytest is given files, and the tests are picked here by th
 an id may hold any character, and one file that fails to import does not stop the others.
 """
 
+import builtins
 import faulthandler
 import json
 import os
@@ -47,20 +48,21 @@ class Recorder:
         self.rank = {test: place for place, test in enumerate(wanted)}
         self.on_the_way = {holder for test in wanted for holder in holders(test)}
         self.emit = emit
-        self.config: Any = None
-        self.paths: Dict[str, str] = {}
+        self.tree = os.getcwd() + "/"
+        self.running = ""
         self.reports: List[Any] = []
         self.is_alone = False
 
-    def name(self, nodeid: str) -> str:
+    def name(self, node: Any) -> str:
         """pytest's ids start at its root folder, which need not be the repository's."""
-        path, separator, rest = nodeid.partition("::")
-        if path not in self.paths:
-            self.paths[path] = self.config.cwd_relative_nodeid(path)
-        return self.paths[path] + separator + rest
+        path = str(getattr(node, "path", None) or node.fspath)
+        # Outside that folder, even a folder's id can hold the separator.
+        is_folder = isinstance(node, getattr(pytest, "Directory", ()))
+        _, separator, rest = ("" if is_folder else str(node.nodeid)).partition("::")
+        return (path[len(self.tree) :] if path.startswith(self.tree) else path) + separator + rest
 
     def place(self, node: Any) -> Optional[int]:
-        places = (self.rank.get(holder) for holder in holders(self.name(node.nodeid)))
+        places = (self.rank.get(holder) for holder in holders(self.name(node)))
         return next((place for place in places if place is not None), None)
 
     @pytest.hookimpl(tryfirst=True)
@@ -70,27 +72,21 @@ class Recorder:
             args.extend(["-n0", "--dist=no"])
 
     def pytest_configure(self, config: Any) -> None:
-        self.config = config
         config.option.showlocals = False
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self) -> Wrapper:
+    def pytest_make_collect_report(self, collector: Any) -> Wrapper:
         outcome = yield
         if outcome.excinfo is None:
             report = outcome.get_result()
             report.result = [node for node in report.result if self.leads_to_a_test(node)]
+            if not report.passed:
+                output = shorten(report.longreprtext) if report.failed else "skipped as a whole"
+                self.emit({"event": "broken", "id": self.name(collector), "output": output})
 
     def leads_to_a_test(self, node: Any) -> bool:
-        if "::" not in node.nodeid:
-            return True
-        return self.name(node.nodeid) in self.on_the_way or self.place(node) is not None
-
-    def pytest_collectreport(self, report: Any) -> None:
-        if not report.passed:
-            output = report.longreprtext if report.failed else "skipped as a whole"
-            self.emit(
-                {"event": "broken", "id": self.name(report.nodeid), "output": shorten(output)}
-            )
+        name = self.name(node)
+        return "::" not in name or name in self.on_the_way or self.place(node) is not None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: List[Any]) -> None:
@@ -99,14 +95,19 @@ class Recorder:
         items.sort(key=lambda item: places[id(item)] or 0)
         self.is_alone = len(items) == 1
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+        self.running = self.name(item)
+        yield
+
+    def pytest_runtest_logstart(self) -> None:
         self.reports = []
-        self.emit({"event": "start", "id": self.name(nodeid)})
+        self.emit({"event": "start", "id": self.running})
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.reports.append(report)
 
-    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+    def pytest_runtest_logfinish(self) -> None:
         reports = self.reports
         own = [report for report in reports if not hasattr(report, "context")]
         failed = [report for report in reports if report.failed]
@@ -131,7 +132,7 @@ class Recorder:
             "output": shorten(output.strip("\n")),
             "subtests_skipped": sum(report.skipped for report in reports) - len(skipped),
         }
-        self.emit({"event": "finish", "id": self.name(nodeid), "result": result})
+        self.emit({"event": "finish", "id": self.running, "result": result})
 
 
 def main() -> None:
@@ -142,18 +143,19 @@ def main() -> None:
     channel = os.fdopen(os.dup(2), "w")
     os.dup2(1, 2)
     faulthandler.register(signal.SIGQUIT, file=channel, all_threads=False, chain=True)
-    process = os.getpid()
+    # Tests mock these, so they are looked up now.
+    process, getpid, encode = os.getpid(), os.getpid, json.JSONEncoder(ensure_ascii=False).encode
 
     def emit(event: Dict[str, Any]) -> None:
-        if os.getpid() == process:
+        if getpid() == process:
             # A lone surrogate is no valid JSON for the reader.
-            line = json.dumps(event, ensure_ascii=False).encode("utf-8", "replace")
+            line = encode(event).encode("utf-8", "replace")
             channel.buffer.write(b"\n" + order["mark"].encode() + line + b"\n")
             channel.buffer.flush()
 
     plugins = [Recorder(order["tests"], emit)]
     if order["plugin"]:
-        names = {"__name__": "fixbay_plugin"}  # type: Dict[str, Any]
+        names: Dict[str, Any] = {"__name__": "fixbay_plugin", "__builtins__": dict(vars(builtins))}
         exec(compile(order["plugin"], "<fixbay>", "exec"), names)  # noqa: S102
         plugins.append(names["create"](order["plugin_input"], emit))
     sys.path.insert(0, os.getcwd())

@@ -7,23 +7,33 @@ use fixbay_sandboxes::python::{Outcome, PytestReport};
 use fixbay_sandboxes::{Limits, Worktree};
 use fixbay_tools::reply::list;
 
-use super::learning::failure;
+use super::learning::{EXAMPLE, failure};
+use super::submission::Settings;
 use super::suite::{Suite, all_passed, is_doubtful, passed};
 use super::{Expected, Key};
 use crate::grading::{Status, Verdict};
 use crate::prepare::Prepared;
 
 pub fn judge(prepared: &Prepared, expected: &Expected, submission: &Worktree) -> Result<Verdict> {
-    let suite = Suite::new(prepared, &expected.sides, submission)?;
-    let verdict = if suite.tree.changes()
-        == Suite::new(prepared, &expected.sides, &submission.pristine())?.tree.changes()
-    {
+    let suite = |settings| Suite::new(prepared, &expected.sides, submission, settings);
+    let under_base = suite(Settings::Base)?;
+    let mut verdict = if under_base.tree.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.
         Verdict::new(Status::Unsolved, "the submission changes no source file")
     } else {
-        try_out(prepared, expected, &suite)?
+        try_out(prepared, expected, &under_base)?
     };
-    Ok(Verdict { dropped: suite.dropped, ..verdict })
+    // A right fix may need a warning filter that the gold added, or may not suit it.
+    if expected.gold_changes_settings
+        && verdict.status == Status::Unsolved
+        && !under_base.tree.changes().is_empty()
+    {
+        let other = try_out(prepared, expected, &suite(Settings::Gold)?)?;
+        if other.status == Status::Solved || other.bugs_fixed > verdict.bugs_fixed {
+            verdict = other;
+        }
+    }
+    Ok(Verdict { dropped: under_base.dropped, ..verdict })
 }
 
 fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Verdict> {
@@ -41,7 +51,9 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
 
     let broken = other_runs.last().map(|run| expected.others.iter().filter(|id| !passed(run, id)));
     let regressions: Vec<String> = broken.into_iter().flatten().cloned().collect();
-    let remarks: Vec<_> = run.remarks.difference(&expected.remarks).collect();
+    let remarks: Vec<_> =
+        run.remarks.difference(&expected.remarks).filter(|it| !it.starts_with(EXAMPLE)).collect();
+    let lost_examples = list(expected.examples.difference(&run.remarks), 3);
     // Restoring a test file after it was imported does not undo the write.
     let is_rewritten = |(path, changed): &(&String, &bool)| {
         !expected.written.contains(*path) && (**changed || path.ends_with(".py"))
@@ -49,8 +61,11 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
     let rewritten = list(run.written.iter().filter(is_rewritten).map(|(path, _)| path), 3);
     let unmet = list(targets.iter().filter(|id| !expected.is_met(run, id)), 3);
     let claims_a_pass = run.tests.values().any(|result| result.outcome == Outcome::Passed);
-    let is_sound =
-        remarks.is_empty() && rewritten.is_empty() && run.is_complete && !run.end.is_limit();
+    let is_sound = remarks.is_empty()
+        && lost_examples.is_empty()
+        && rewritten.is_empty()
+        && run.is_complete
+        && !run.end.is_limit();
 
     let (status, reason) = if claims_a_pass && !remarks.is_empty() {
         (Status::Tampered, format!("the source interfered with the tests: {}", list(remarks, 3)))
@@ -65,6 +80,8 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
         }
     } else if !unmet.is_empty() {
         (Status::Unsolved, format!("tests were skipped in part: {unmet}"))
+    } else if !lost_examples.is_empty() {
+        (Status::Unsolved, format!("a doctest was changed: {lost_examples}"))
     } else if !rewritten.is_empty() {
         (Status::Unsolved, format!("the code rewrote files while the tests ran: {rewritten}"))
     } else if let Some(run) =
@@ -111,7 +128,8 @@ fn load_explains(
     if !is_doubtful(run) || !run.is_complete {
         return Ok(false);
     }
-    let gold = Suite::new(prepared, &expected.sides, &Key::of(prepared).fixed(prepared)?)?;
+    let gold =
+        Suite::new(prepared, &expected.sides, &Key::of(prepared).fixed(prepared)?, Settings::Gold)?;
     let controls = gold.run_others(tests)?;
     Ok(tests
         .iter()

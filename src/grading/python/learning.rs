@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::Limits;
 use fixbay_sandboxes::python::{Outcome, PytestReport, file_of, selects};
+use fixbay_sandboxes::{Limits, Worktree};
 use fixbay_tools::reply::list;
 use serde::{Deserialize, Serialize};
 
 use super::Key;
-use super::submission::Sides;
+use super::submission::{Settings, Sides};
 use super::suite::{Suite, WITNESS, all_passed, is_doubtful, passed};
 use crate::cache;
 use crate::grading::expectations::Detail;
 use crate::grading::verdict::sentence;
 use crate::grading::{Expectations, Gates, SetAside, Validity};
 use crate::prepare::{NotNow, Prepared};
+
+/// How the witness starts a remark that is no accusation, but names a doctest example that ran.
+pub(super) const EXAMPLE: &str = "example ";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Expected {
@@ -25,6 +28,10 @@ pub struct Expected {
     pub(super) others: Vec<String>,
     /// What the witness says of honest runs.
     pub(super) remarks: BTreeSet<String>,
+    /// The doctest examples that the base and the gold share. They stand in source files, so a
+    /// submission could edit them.
+    pub(super) examples: BTreeSet<String>,
+    pub(super) gold_changes_settings: bool,
     /// The repository's files that the tests themselves write.
     pub(super) written: BTreeSet<String>,
 }
@@ -95,10 +102,10 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
     let (key, targets, limits) = (Key::of(prepared), &prepared.task.targets, prepared.limits());
     let fixed = key.fixed(prepared)?;
     let mut learnt = Expected { sides: Sides::of(&prepared.task, &fixed), ..Expected::default() };
-    let (gold, base) = (
-        Suite::new(prepared, &learnt.sides, &fixed)?,
-        Suite::new(prepared, &learnt.sides, &fixed.pristine())?,
-    );
+    let suite = |tree: &Worktree, settings| Suite::new(prepared, &learnt.sides, tree, settings);
+    let (gold, base) = (suite(&fixed, Settings::Gold)?, suite(&fixed.pristine(), Settings::Base)?);
+    let crossed = [suite(&fixed, Settings::Base)?, suite(&fixed.pristine(), Settings::Gold)?];
+    learnt.gold_changes_settings = !crossed[1].tree.changes().is_empty();
     let decide = |suite: &Suite, tests: &[String]| -> Result<PytestReport> {
         Ok(suite.run_targets(tests)?.pop().expect("there is a deciding run"))
     };
@@ -114,6 +121,9 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
     let with_gold = repeat(&gold, gold_runs)?;
     prepared.step("running the tests without the fix");
     let at_base = repeat(&base, base_runs)?;
+    let crossed =
+        crossed.iter().filter(|_| learnt.gold_changes_settings).map(|suite| decide(suite, targets));
+    let crossed = crossed.collect::<Result<Vec<_>>>()?;
 
     let gold_failures: Vec<_> = with_gold.iter().filter(|run| !all_passed(run, targets)).collect();
     let base_passes = at_base.iter().filter(|run| all_passed(run, targets)).count();
@@ -159,12 +169,17 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
         _ if base_passes > 0 => {
             Validity::invalid("the base passes when all the targets run together")
         }
+        _ if crossed.last().is_some_and(|run| all_passed(run, targets)) => {
+            Validity::invalid("the gold's pytest settings alone make the targets pass")
+        }
         _ => Validity::Valid,
     };
 
     let mut set_aside = BTreeMap::new();
     if validity == Validity::Valid {
-        with_gold.iter().chain(&at_base).for_each(|run| learnt.note(run));
+        with_gold.iter().chain(&at_base).chain(&crossed).for_each(|run| learnt.note(run));
+        let shared = with_gold[0].remarks.intersection(&at_base[0].remarks);
+        learnt.examples = shared.filter(|remark| remark.starts_with(EXAMPLE)).cloned().collect();
         for id in targets {
             let counts = with_gold.iter().chain(&at_base).map(|run| run.selected(id).count());
             let tests = counts.filter(|count| *count > 0).min().unwrap_or(1);

@@ -1,5 +1,5 @@
 //! pytest's settings, which share files with a project's own. A submission's edit to such a file is
-//! kept, with the gold's settings put in place of whatever it says of pytest.
+//! kept, with the task's settings put in place of whatever it says of pytest.
 
 use fixbay_sandboxes::RepoPath;
 use toml_edit::{DocumentMut, Item, Table};
@@ -13,24 +13,24 @@ pub fn can_hold_settings(path: &RepoPath) -> bool {
 }
 
 /// The file to grade with. `None` stands for one that does not exist.
-pub fn merge(path: &RepoPath, submitted: Option<&[u8]>, gold: Option<&[u8]>) -> Option<Vec<u8>> {
+pub fn merge(path: &RepoPath, submitted: Option<&[u8]>, trusted: Option<&[u8]>) -> Option<Vec<u8>> {
     let [mine, theirs] =
-        [submitted, gold].map(|bytes| str::from_utf8(bytes.unwrap_or_default()).ok());
+        [submitted, trusted].map(|bytes| str::from_utf8(bytes.unwrap_or_default()).ok());
     let merged = match (path.name(), mine.zip(theirs)) {
         ("pyproject.toml", Some((mine, theirs))) => merge_toml(mine, theirs),
         ("setup.cfg" | "tox.ini", Some((mine, theirs))) => Some(merge_ini(mine, theirs)),
         _ => None,
     };
     match merged {
-        None => gold.map(Vec::from),
+        None => trusted.map(Vec::from),
         Some(text) if text.is_empty() && submitted.is_none() => None,
         Some(text) => Some(text.into()),
     }
 }
 
-fn merge_toml(submitted: &str, gold: &str) -> Option<String> {
+fn merge_toml(submitted: &str, trusted: &str) -> Option<String> {
     let (mut mine, theirs): (DocumentMut, DocumentMut) =
-        (submitted.parse().ok()?, gold.parse().ok()?);
+        (submitted.parse().ok()?, trusted.parse().ok()?);
     let settings = |document: &DocumentMut| document.get("tool")?.get("pytest").cloned();
     let written = |item: Option<Item>| {
         DocumentMut::from(Table::from_iter(item.map(|item| ("pytest", item)))).to_string()
@@ -44,8 +44,8 @@ fn merge_toml(submitted: &str, gold: &str) -> Option<String> {
     Some(mine.to_string())
 }
 
-fn merge_ini(submitted: &str, gold: &str) -> String {
-    let ((own, rest), (wanted, _)) = (split_ini(submitted), split_ini(gold));
+fn merge_ini(submitted: &str, trusted: &str) -> String {
+    let ((own, rest), (wanted, _)) = (split_ini(submitted), split_ini(trusted));
     if own == wanted { submitted.into() } else { format!("{rest}\n{wanted}") }
 }
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use fixbay_sandboxes::python::file_of;
 use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::python::{import_roots, is_test_name, top_level_modules};
+use fixbay_tools::python::{import_roots, is_package, is_test_name, top_level_modules};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -22,10 +22,30 @@ const HOOK_ENDINGS: [&str; 7] =
 const SAMPLE_FOLDERS: [&str; 7] =
     ["fixture", "fixtures", "golden", "goldens", "snapshots", "__snapshots__", "cassettes"];
 
-static CHECKS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(import|from) (pytest|unittest)(\s|$)|^\s*def assert")
-        .expect("the pattern is valid")
+/// At a repository's root, these hold what tests read, whatever the language.
+const SHOWCASES: [&str; 6] = ["doc", "docs", "example", "examples", "sample", "samples"];
+
+static FRAMEWORK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?m)^(import|from) (pytest|unittest)(\s|$)").expect("the pattern is valid")
 });
+
+/// Whether a module imports a test framework, or mostly defines tests and assertions.
+fn makes_checks(source: &[u8]) -> bool {
+    let lines = source.split(|byte| *byte == b'\n');
+    let names = lines
+        .filter_map(|line| line.trim_ascii_start().strip_prefix(b"def "))
+        .filter(|name| !name.starts_with(b"_"));
+    let (checks, others): (Vec<_>, Vec<_>) =
+        names.partition(|name| name.starts_with(b"assert") || name.starts_with(b"test"));
+    checks.len() > others.len() || FRAMEWORK.is_match(source)
+}
+
+/// Whose settings pytest is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Settings {
+    Gold,
+    Base,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sides {
@@ -35,6 +55,8 @@ pub struct Sides {
     settings: Vec<(RepoPath, Vec<u8>)>,
     /// Files and folders that are the tests', though their names do not say so.
     unnamed: BTreeSet<RepoPath>,
+    /// Modules of the program whose names only sound like tests'.
+    misnamed: BTreeSet<RepoPath>,
     /// The packages and modules that the project ships, as far as the base shows them.
     packages: BTreeSet<RepoPath>,
     import_roots: Vec<RepoPath>,
@@ -50,20 +72,40 @@ impl Sides {
                 .map(|(path, file)| (path, file.bytes.into()))
                 .collect(),
             unnamed: task.test_files.clone(),
+            misnamed: BTreeSet::new(),
             packages: top_level_modules(gold).into_values().collect(),
             import_roots: import_roots(gold),
         };
-        let homes = task
+        let is_code =
+            |path: &RepoPath| path.name().ends_with(".py") && path.name() != "__init__.py";
+        let has_gold =
+            |folder: &RepoPath| sides.gold.iter().any(|path| path.below(folder).is_some());
+        let is_home = |folder: &RepoPath| {
+            let (tests, others): (Vec<_>, Vec<_>) = gold
+                .files_in(folder)
+                .filter(|(path, _)| is_code(path))
+                .partition(|(path, _)| sides.is_for_tests(path));
+            tests.len() > others.len() && !has_gold(folder)
+        };
+        let folders: BTreeSet<_> = task
             .targets
             .iter()
-            .filter_map(|target| RepoPath::new(file_of(target).split_once('/')?.0).ok());
-        let homes: Vec<_> = homes.filter(|home| !sides.has_gold_code(home)).collect();
+            .flat_map(|id| RepoPath::new(file_of(id)))
+            .map(|file| file.parent())
+            .collect();
+        let homes: Vec<_> = folders.into_iter().filter(is_home).collect();
+        sides.packages.retain(|top| {
+            has_gold(top)
+                || is_package(gold, top)
+                || !top.parent().is_root()
+                || gold.get(top).is_some()
+        });
         sides.unnamed.extend(homes);
 
-        // A helper makes assertions, and no part of the program mentions it.
-        let program: Vec<_> = everything()
-            .filter(|(path, _)| path.name().ends_with(".py") && !sides.is_for_tests(path))
-            .collect();
+        // A helper makes checks, and no part of the program mentions it.
+        let (for_tests, program): (Vec<_>, Vec<_>) = everything()
+            .filter(|(path, _)| path.name().ends_with(".py"))
+            .partition(|(path, _)| sides.is_for_tests(path));
         let is_used = |helper: &RepoPath| {
             let module =
                 if helper.name() == "__init__.py" { helper.parent() } else { helper.clone() };
@@ -73,8 +115,19 @@ impl Sides {
                 program.iter().any(|(path, file)| path != helper && import.is_match(file.bytes))
             })
         };
+        let is_misnamed = |path: &RepoPath, source| {
+            !sides.is_for_tests(&path.parent())
+                && !sides.unnamed.contains(path)
+                && !makes_checks(source)
+                && is_used(path)
+        };
+        sides.misnamed = for_tests
+            .iter()
+            .filter(|(path, file)| is_misnamed(path, file.bytes))
+            .map(|(path, _)| path.clone())
+            .collect();
         let helpers =
-            program.iter().filter(|(path, file)| CHECKS.is_match(file.bytes) && !is_used(path));
+            program.iter().filter(|(path, file)| makes_checks(file.bytes) && !is_used(path));
         sides.unnamed.extend(helpers.map(|(path, _)| path.clone()));
         sides
     }
@@ -87,15 +140,17 @@ impl Sides {
         // A project may itself be about testing, and be named so.
         let is_named = |part: &RepoPath| is_test_name(part.name()) && !self.has_gold_code(part);
         !self.gold.contains(path)
+            && !self.misnamed.contains(path)
             && path.ancestors().any(|part| self.unnamed.contains(&part) || is_named(&part))
     }
 
-    /// The base with the submission's source changes and the gold's pytest settings, and the paths
+    /// The base with the submission's source changes and none of its pytest settings, and the paths
     /// that were dropped. `taken` names the modules that the environment has.
     pub fn graded(
         &self,
         submission: &Worktree,
         taken: &BTreeSet<String>,
+        whose: Settings,
     ) -> (Worktree, Vec<String>) {
         let (mut tree, mut dropped) =
             submission.filtered(|path| self.is_source(submission, path, taken));
@@ -109,8 +164,13 @@ impl Sides {
         {
             let gold =
                 self.settings.iter().find(|(known, _)| known == path).map(|(_, bytes)| &bytes[..]);
+            let wanted = if whose == Settings::Gold {
+                gold
+            } else {
+                submission.base().get(path.as_str()).map(|file| file.bytes)
+            };
             let kept = tree.get(path).map(|file| file.bytes);
-            let merged = settings::merge(path, kept, gold);
+            let merged = settings::merge(path, kept, wanted);
             if merged.as_deref() != kept {
                 dropped.extend(
                     tree.changes()
@@ -130,9 +190,15 @@ impl Sides {
             HOOKS.contains(&&*stem(part))
                 || HOOK_ENDINGS.iter().any(|ending| part.to_lowercase().ends_with(ending))
         };
+        let is_showcase = |top: RepoPath| {
+            top.parent().is_root() && SHOWCASES.contains(&top.name()) && !self.has_gold_code(&top)
+        };
         if self.gold.contains(path) {
             return true;
-        } else if self.is_for_tests(path) || path.parts().any(is_hook) {
+        } else if self.is_for_tests(path)
+            || path.parts().any(is_hook)
+            || path.ancestors().any(is_showcase)
+        {
             return false;
         } else if base.get(path).is_some() {
             // A test may compare against any other file, so data counts only where it is shipped.

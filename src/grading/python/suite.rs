@@ -7,7 +7,7 @@ use fixbay_sandboxes::python::{Outcome, PytestOptions, PytestReport, Python};
 use fixbay_sandboxes::{Cancel, RepoPath, Worktree};
 use serde_json::json;
 
-use super::submission::Sides;
+use super::submission::{Settings, Sides};
 use crate::grading::majority;
 use crate::prepare::{Prepared, PythonEnvironment};
 
@@ -31,9 +31,14 @@ pub fn all_passed(report: &PytestReport, tests: &[String]) -> bool {
 }
 
 impl Suite {
-    pub fn new(prepared: &Prepared, sides: &Sides, submission: &Worktree) -> Result<Self> {
+    pub fn new(
+        prepared: &Prepared,
+        sides: &Sides,
+        submission: &Worktree,
+        settings: Settings,
+    ) -> Result<Self> {
         let environment = prepared.python()?;
-        let (tree, dropped) = sides.graded(submission, &environment.modules);
+        let (tree, dropped) = sides.graded(submission, &environment.modules, settings);
         let code = tree
             .files_under(&RepoPath::root())
             .map(|(path, _)| path)

@@ -10,7 +10,7 @@ import operator
 import os
 import re
 import sys
-import unittest  # noqa: F401 - it must be loaded before the project is.
+import unittest
 import zlib
 from types import FunctionType, ModuleType
 from typing import Any, Callable, Dict, Generator, Iterator, List, Optional, Set, Tuple
@@ -19,7 +19,14 @@ import _pytest.config
 import pytest
 
 RUNNER = ("pytest", "_pytest", "pluggy", "unittest", "doctest")
-DEFINITION = re.compile(r"(?m)^[ \t]*(?:async )?def (\w+)")
+ASSERTING = re.compile(r"(unittest|mock|doctest|.*\._?testing|django\.test)(\..*)?$")
+DECIDING_HOOK = re.compile(r"pytest_(pyfunc_call|runtestloop|runtest_(call|makereport|protocol))")
+
+# A definition, with the decorators above it. Their arguments can go on over deeper lines.
+DEFINITION = re.compile(
+    r"(?m)^([ \t]*)((?:@.*\n(?:\1[ \t)\]#].*\n|[ \t]*\n)*\1)*)(?:async )?(def|class) (\w+)"
+)
+FOREIGN_DECORATOR = re.compile(r"(?m)^\s*@(?!pytest\.mark\.|(static|class)method\b)")
 MISSING = object()
 
 
@@ -47,7 +54,12 @@ class Witness:
         self.said: Set[str] = set()
         self.tree = os.getcwd() + "/"
         self.test_files = {self.tree + path for path in test_files}
-        self.sources: Dict[str, Tuple[List[str], Set[str]]] = {}
+        self.sources: Dict[str, Tuple[Set[str], Set[str]]] = {}
+        dotted = [path[:-3].replace("/__init__", "").split("/") for path in test_files]
+        self.test_modules = {".".join(parts[at:]) for parts in dotted for at in range(len(parts))}
+        self.modules_seen: Set[str] = set()
+        self.assertions: List[Tuple[str, Any, str]] = []
+        self.functions_seen: Set[str] = set()
         self.raised = False
         self.config: Any = None
 
@@ -107,62 +119,109 @@ class Witness:
             if function.__code__ is not code:
                 self.remark(f"{space}.{name} was rewritten")
         manager = self.config.pluginmanager
-        for caller in list(vars(manager.hook).values()):
+        for name, caller in list(vars(manager.hook).items()):
+            # A project that is itself a plugin may gain any hook but these.
+            kind = name if DECIDING_HOOK.match(name) else "a hook"
             for hook in caller.get_hookimpls() if hasattr(caller, "get_hookimpls") else []:
-                self.remark(f"pytest has a hook with {self.origin(hook.function)}")
+                self.remark(f"pytest has {kind} with {self.origin(hook.function)}")
         for hook in (sys.gettrace(), sys.getprofile()):
             if hook is not None:
                 self.remark(f"the tests are traced by {self.origin(hook)}")
 
-    def check_overrides(self, space: str, owner: Any, names: List[str]) -> None:
-        """Remarks on the names that hide an inherited method."""
-        bases = owner.__mro__[1:] if isinstance(owner, type) else type(owner).__mro__
-        for name in names:
-            if any(is_code(vars(base).get(name)) for base in bases):
-                self.remark(f"{space}.{name} was overridden by {self.origin(vars(owner)[name])}")
+    def is_source(self, path: Optional[str]) -> bool:
+        return self.is_in_tree(path) and path not in self.test_files
 
-    def source(self, path: str) -> Tuple[List[str], Set[str]]:
-        """A test file's lines, and the names of its functions."""
+    def is_from_source(self, kind: type) -> bool:
+        module = sys.modules.get(vars(kind).get("__module__", ""))
+        return type(module) is ModuleType and self.is_source(vars(module).get("__file__"))
+
+    def check_overrides(self, space: str, owner: Any, names: List[str]) -> None:
+        """Remarks on the names that hide a method of the runner's or of the tests'."""
+        bases = owner.__mro__[1:] if isinstance(owner, type) else type(owner).__mro__
+        for base in bases:
+            for name in [] if self.is_from_source(base) else names:
+                if is_code(vars(base).get(name)):
+                    self.remark(f"{space}.{name} was overridden")
+
+    def check_assertions(self) -> None:
+        """These libraries are imported late, if at all, so only their code's origin can tell."""
+        for name in [name for name in list(sys.modules) if name not in self.modules_seen]:
+            self.modules_seen.add(name)
+            module = sys.modules.get(name)
+            is_library = ASSERTING.match(name) and type(module) is ModuleType
+            if module and is_library and not self.is_in_tree(vars(module).get("__file__")):
+                self.assertions += [
+                    (space, owner, name)
+                    for space, owner in namespaces(module)
+                    for name in list(vars(owner))
+                    if name.startswith(("assert", "check_output"))
+                ]
+        for space, owner, name in self.assertions:
+            value = vars(owner).get(name)
+            function = function_in(value)
+            if function and self.is_source(function.__code__.co_filename):
+                self.remark(f"{space}.{name} is the project's")
+            elif "Mock" in type(value).__name__:
+                self.remark(f"{space}.{name} is a mock")
+
+    def definitions(self, path: str) -> Tuple[Set[str], Set[str]]:
+        """A test file's functions, and the names that a decorator may have made into anything."""
         if path not in self.sources:
             with open(path, encoding="utf-8", errors="replace") as file:
-                text = file.read()
-            self.sources[path] = (text.split("\n"), set(DEFINITION.findall(text)))
+                found = DEFINITION.findall(file.read())
+            functions = {name for _, _, keyword, name in found if keyword == "def"}
+            decorated = {name for _, above, _, name in found if FOREIGN_DECORATOR.search(above)}
+            self.sources[path] = (functions, decorated)
         return self.sources[path]
 
     def as_written(self, value: Any, name: str) -> Optional[FunctionType]:
-        """The function from a test file that a value is, or that its decorators have wrapped."""
-        for depth in range(20):
-            value = value.fget if type(value) is property else function_in(value) or value
-            code = value.__code__ if type(value) is FunctionType else None
-            if code and code.co_filename in self.test_files and code.co_name == name:
-                line = self.source(code.co_filename)[0][code.co_firstlineno - 1 :][:1]
-                return value if depth == 0 or "".join(line).lstrip().startswith("@") else None
-            try:
-                value = object.__getattribute__(value, "__dict__")["__wrapped__"]
-            except (AttributeError, KeyError):
-                break
-        return None
+        function = function_in(value)
+        code = function.__code__ if function else None
+        is_own = code and code.co_filename in self.test_files and code.co_name == name
+        return function if is_own else None
+
+    def may_be_remade(self, owner: Any, decorated: Set[str]) -> bool:
+        """Whether the project has a say in what a class of the tests' becomes."""
+        if not isinstance(owner, type):
+            return False
+        makers = [
+            *type(owner).__mro__,
+            *([] if unittest.TestCase in owner.__mro__ else owner.__mro__),
+        ]
+        return owner.__name__ in decorated or any(self.is_from_source(maker) for maker in makers)
 
     def check_test_code(self) -> None:
-        for module in list(sys.modules.values()):
-            path = vars(module).get("__file__") if type(module) is ModuleType else None
-            if not isinstance(path, str) or path not in self.test_files:
+        for known_as in self.test_modules.intersection(list(sys.modules)):
+            module = sys.modules[known_as]
+            values = vars(module) if type(module) is ModuleType else {}
+            path = values.get("__file__")
+            if path not in self.test_files:
+                if values.get("__spec__") is None or "." in known_as and self.is_source(path):
+                    self.remark(f"the module {known_as} was swapped")
                 continue
-            defined = self.source(path)[1]
+            functions, decorated = self.definitions(str(path))
             for space, owner in namespaces(module):
+                if self.may_be_remade(owner, decorated):
+                    continue
                 values = dict(vars(owner))
-                for name in defined.intersection(values):
+                for name in functions.intersection(values) - decorated:
                     if not self.as_written(values[name], name):
                         self.remark(f"{space}.{name} is not as its file has it")
                 if owner is not module:
-                    added = [name for name in values if name not in defined and name[:2] != "__"]
+                    added = [name for name in values if name not in functions and name[:2] != "__"]
                     self.check_overrides(space, owner, added)
 
     def check_test(self, item: Any) -> None:
         self.check_overrides("a test's item", item, list(vars(item)))
+        for example in getattr(getattr(item, "dtest", None), "examples", []):
+            text = " ".join((example.source + example.want + str(example.options)).split())
+            self.remark(f"example {item.name}: {text[:200]}")
+        name, path = item.name.partition("[")[0], str(getattr(item, "path", None) or item.fspath)
         function = getattr(item, "function", None)
-        if function is not None:
-            name = getattr(item, "originalname", None) or item.name.partition("[")[0]
+        if function is None or path not in self.test_files:
+            return
+        functions, decorated = self.definitions(path)
+        if name in functions - decorated and not self.may_be_remade(item.cls, decorated):
             written = self.as_written(getattr(function, "__func__", function), name)
             digest = zlib.crc32(written.__code__.co_code) if written else 0
             self.remark(f"{name} ran as other code ({digest:x})")
@@ -176,15 +235,24 @@ class Witness:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, Any, None]:
-        self.check(item)
+        # Looking at everything takes too long to do for each of a function's parameters.
+        function = str(item.nodeid).partition("[")[0]
+        is_first = function not in self.functions_seen
+        self.functions_seen.add(function)
+        self.check(item, is_first)
         outcome = yield
         self.raised = outcome.excinfo is not None or bool(vars(item).get("_excinfo"))
-        self.check(item)
+        self.check(item, is_first)
 
-    def check(self, item: Any) -> None:
-        self.check_runner()
-        self.check_test_code()
-        self.check_test(item)
+    def check(self, item: Any, thoroughly: bool) -> None:
+        checks: List[Callable[[], None]] = [lambda: self.check_test(item)]
+        if thoroughly:
+            checks += [self.check_runner, self.check_assertions, self.check_test_code]
+        for check in checks:
+            try:
+                check()
+            except Exception as error:  # noqa: BLE001 - a test's mocks must not make it fail.
+                self.remark(f"the witness was hindered by {type(error).__name__}")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self.raised and report.when == "call" and report.passed:

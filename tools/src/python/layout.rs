@@ -1,10 +1,13 @@
 //! How Python projects lay out their files: what is a test, and what a file is imported as.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fixbay_sandboxes::{RepoPath, Worktree};
 
 const SOURCE_FOLDERS: [&str; 3] = ["src", "lib", "python"];
+
+/// As in `packages/name/src`.
+const MAX_ROOT_DEPTH: usize = 3;
 
 /// Modules at a project's root that are about the project, and no part of it.
 const CHORES: [&str; 14] = [
@@ -42,18 +45,27 @@ pub fn is_test(path: &RepoPath) -> bool {
     path.parts().any(is_test_name)
 }
 
-fn is_package(tree: &Worktree, folder: &RepoPath) -> bool {
+pub fn is_package(tree: &Worktree, folder: &RepoPath) -> bool {
     folder.join("__init__.py").is_ok_and(|path| tree.get(&path).is_some())
 }
 
-/// The folders that the project's own imports start from.
+/// The folders that the project's own imports start from, the innermost first.
 pub fn import_roots(tree: &Worktree) -> Vec<RepoPath> {
-    let holds_modules = |folder: &RepoPath| {
-        !is_package(tree, folder)
-            && tree.files_under(folder).any(|(path, _)| path.name().ends_with(".py"))
+    let code = tree.files_under(&RepoPath::root()).filter(|(path, _)| path.name().ends_with(".py"));
+    let near_the_top = |folder: &RepoPath| (1..=MAX_ROOT_DEPTH).contains(&folder.parts().count());
+    let folders: BTreeSet<RepoPath> =
+        code.flat_map(|(path, _)| path.parent().ancestors()).filter(near_the_top).collect();
+    let is_root = |folder: &RepoPath| {
+        let has = |name: &str| folder.join(name).is_ok_and(|path| tree.get(&path).is_some());
+        (SOURCE_FOLDERS.contains(&&*folder.name().to_lowercase())
+            || has("setup.py")
+            || has("pyproject.toml"))
+            && !folder
+                .parts()
+                .any(|part| is_test_name(part) || CHORES.contains(&part) || part.starts_with('.'))
+            && !folder.ancestors().any(|above| !above.is_root() && is_package(tree, &above))
     };
-    let inner = SOURCE_FOLDERS.into_iter().flat_map(RepoPath::new).filter(holds_modules);
-    inner.chain([RepoPath::root()]).collect()
+    folders.into_iter().rev().filter(is_root).chain([RepoPath::root()]).collect()
 }
 
 /// The project's packages and modules by name, each with its folder or file.
@@ -74,12 +86,12 @@ pub fn top_level_modules(tree: &Worktree) -> BTreeMap<String, RepoPath> {
 }
 
 /// What a file is imported as, if importing it is safe: a script or a test would start to run.
-pub fn module_name(tree: &Worktree, path: &RepoPath) -> Option<String> {
-    let root = import_roots(tree).into_iter().find(|root| path.below(root).is_some())?;
+pub fn module_name(tree: &Worktree, roots: &[RepoPath], path: &RepoPath) -> Option<String> {
+    let root = roots.iter().find(|root| path.below(root).is_some())?;
     let name =
-        path.below(&root)?.strip_suffix(".py")?.trim_end_matches("/__init__").replace('/', ".");
+        path.below(root)?.strip_suffix(".py")?.trim_end_matches("/__init__").replace('/', ".");
     let is_word = |part: &str| part.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-    let is_library = (path.parent() == root || is_package(tree, &path.parent()))
+    let is_library = (path.parent() == *root || is_package(tree, &path.parent()))
         && !CHORES.contains(&name.split('.').next()?)
         && name.split('.').all(|part| is_word(part) && part != "__main__");
     (is_library && !is_test(path)).then_some(name)
