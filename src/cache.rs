@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use fixbay_sandboxes::host;
 use sha2::{Digest, Sha256};
 
-use crate::durable;
+use crate::durable::{self, is_still_at};
 
 /// The folder under the user's choice that is fixbay's own, named for the layout's version.
 const LAYOUT: &str = "v1";
@@ -224,11 +224,6 @@ impl Cache {
         let kept_bytes = size(&self.root, false);
         Ok(Collected { freed_bytes: before.saturating_sub(kept_bytes), kept_bytes })
     }
-}
-
-/// A folder may have been discarded, and even built anew, between opening it and locking it.
-fn is_still_at(opened: &File, path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|now| opened.metadata().is_ok_and(|held| held.ino() == now.ino()))
 }
 
 /// Disk space under `folder`. Entries share files by hard links: each is counted once, or with

@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
+use crate::agents::AgentOptions;
+use crate::runs::Shard;
 use crate::settings::{Rules, Settings};
 use crate::task::Selection;
+
+pub const DEFAULT_OUT: &str = "fixbay-out";
 
 /// Gives a coding agent one real bug, sandboxed tools over MCP, and a verdict.
 #[derive(Parser)]
@@ -28,7 +32,7 @@ pub enum Command {
     Prepare(Batch),
     /// Check here that the base fails and the real fix passes, and find flaky tests
     Verify(Verify),
-    /// Serve one episode over MCP on standard input and output
+    /// Serve one episode over MCP on standard input and output, or many with --http
     Serve(Serve),
     /// Use the agent's tools by hand
     Shell(Resumable),
@@ -38,8 +42,10 @@ pub enum Command {
     Call(Call),
     /// Grade patches
     Grade(Grade),
-    /// Play episodes with a scripted agent, to test an installation
-    Run(Run),
+    /// Evaluate a model or an agent; the same command again resumes
+    Run(Box<Run>),
+    /// Score runs, and compare them
+    Report(Report),
     /// Say what this machine lacks and how to get it
     Doctor(Machine),
     /// Remove what crashes left in the cache, and hold it under a size
@@ -70,7 +76,7 @@ pub struct Batch {
 #[derive(Args)]
 pub struct Out {
     /// Where results.jsonl and the episodes' folders go
-    #[arg(long, value_name = "DIR", default_value = "fixbay-out")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub out: PathBuf,
 }
 
@@ -98,6 +104,15 @@ pub struct Resumable {
 
 #[derive(Args)]
 pub struct Serve {
+    /// Serve many episodes on PORT or HOST:PORT; port 0 picks one
+    #[arg(long, value_name = "ADDR", conflicts_with = "episode")]
+    pub http: Option<String>,
+    /// A name by which clients reach this machine. May be repeated
+    #[arg(long, value_name = "NAME", requires = "http")]
+    pub allow_host: Vec<String>,
+    /// Grade an episode as it stands once it has been left alone this long; 0 for never
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "http")]
+    pub idle_timeout: u32,
     /// Answer every call within this time, which should be under the client's own limit
     #[arg(long, value_name = "SECONDS", default_value_t = 280, value_parser = value_parser!(u32).range(5..))]
     pub call_timeout: u32,
@@ -141,27 +156,36 @@ pub struct Grade {
     pub batch: Batch,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Agent {
-    /// Sends the real fix through the editing tools, then submits
-    Gold,
-    /// Submits at once
-    Empty,
-}
-
 #[derive(Args)]
 pub struct Run {
-    #[arg(long)]
-    pub agent: Agent,
     /// Episodes for each task
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub samples: u16,
-    #[command(flatten)]
-    pub out: Out,
+    /// Only this share of the tasks, such as 2/8; `report` joins the shares
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+    /// The run's folder [default: one in fixbay-out, named after the agent and the settings]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
     #[command(flatten)]
     pub batch: Batch,
     #[command(flatten)]
+    pub agent: AgentOptions,
+    #[command(flatten)]
     pub rules: Rules,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Output folders. Shards of one run are joined, and different runs are compared
+    #[arg(value_name = "RUN", default_value = DEFAULT_OUT)]
+    pub runs: Vec<PathBuf>,
+    /// Also write one self-contained page, with every episode
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -2,11 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
 /// Makes a folder that other users cannot enter. Those above it get the usual mode.
 pub fn create_private_folder(folder: &Path) -> io::Result<()> {
@@ -17,11 +16,27 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
 /// Replaces a file in one step.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let mut draft = NamedTempFile::new_in(folder)?;
+    let mut draft = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o644))
+        .tempfile_in(folder)?;
     draft.write_all(bytes.as_ref())?;
     draft.as_file().sync_data()?;
     draft.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// What was opened may have been removed or replaced while its lock was waited for.
+pub fn is_still_at(opened: &File, path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|now| opened.metadata().is_ok_and(|held| held.ino() == now.ino()))
+}
+
+/// The complete lines of a file that may be being written, or none if it does not exist.
+pub fn read_lines(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = fs::read(path).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) }
+    })?;
+    bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+    Ok(bytes)
 }
 
 /// A file of JSON lines, locked while this value lives. A line counts once its line end is there.
@@ -33,9 +48,14 @@ pub struct Lines {
 impl Lines {
     /// Waits for the lock, and returns the complete lines that follow byte `from`.
     pub fn lock(path: &Path, from: u64) -> io::Result<(Self, Vec<u8>)> {
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        file.lock()?;
+        let file = loop {
+            let file =
+                File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+            file.lock()?;
+            if is_still_at(&file, path) {
+                break file;
+            }
+        };
         let mut bytes = vec![0; file.metadata()?.len().saturating_sub(from) as usize];
         file.read_exact_at(&mut bytes, from)?;
         let complete = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);

@@ -1,7 +1,8 @@
-//! fixbay's command line. A call flows `mcp | shell | call → episode → tool → sandbox`.
+//! fixbay's command line. A call flows `mcp | shell | call | run → episode → tool → sandbox`.
 
 #![forbid(unsafe_code)]
 
+mod agents;
 mod cache;
 mod cli;
 mod commands;
@@ -9,13 +10,15 @@ mod download;
 mod durable;
 mod episode;
 mod grading;
+mod http;
 mod mcp;
 mod patch;
 mod predictions;
 mod prepare;
+mod report;
 mod results;
 mod rows;
-mod scripted;
+mod runs;
 mod settings;
 mod task;
 mod terminal;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use fixbay_sandboxes::{Cancel, SandboxError};
 use fixbay_tools::Arguments;
 use rmcp::model::{
@@ -15,13 +16,16 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, interval_at, sleep};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, interval_at, timeout};
 
-use crate::episode::{Episode, Reply};
+use crate::episode::{Core, Episode, Reply};
+use crate::results::{Ending, Outcome};
 use crate::terminal;
 
 const PROMPT: &str = "task";
+const SUBMIT: &str = "submit";
 
 /// Most calls are over before the first progress note would be of use.
 const FIRST_PROGRESS: Duration = Duration::from_secs(1);
@@ -30,9 +34,17 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(5);
 /// Commands stop this long before a call's limit, so that their own reply can be given.
 const REPLY_MARGIN: Duration = Duration::from_secs(4);
 
+struct Stop(Cancel);
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 #[derive(Clone)]
 pub struct Server {
-    episode: Arc<Episode>,
+    pub episode: Arc<Episode>,
     call_limit: Duration,
     /// A fair lock, so that calls sent together run in the order sent.
     turn: Arc<Mutex<()>>,
@@ -43,12 +55,67 @@ impl Server {
         Self { episode, call_limit, turn: Arc::default() }
     }
 
-    /// The call runs on a thread of its own, so a `submit` is finished whatever the client does.
-    async fn dispatch(&self, name: String, arguments: Arguments, cancel: Cancel) -> Reply {
-        let _turn = self.turn.lock().await;
+    pub async fn take_turn(&self) -> OwnedMutexGuard<()> {
+        self.turn.clone().lock_owned().await
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.turn.try_lock().is_err()
+    }
+
+    /// Ends the episode for someone other than its agent, and grades it.
+    pub async fn finish(&self, how: Ending) -> anyhow::Result<Outcome> {
+        let (_turn, episode) = (self.take_turn().await, self.episode.clone());
+        let _core = self.episode.core_for(SUBMIT).await;
+        let finish = move || {
+            episode.end(how)?;
+            episode.settle()?.context("the episode did not end")
+        };
+        spawn_blocking(finish).await?
+    }
+
+    /// Carries out a call, and gives up on it at the limit. The time that it waits for a core does
+    /// not count, since the agent could do nothing about it.
+    async fn answer(&self, name: String, arguments: Arguments) -> Reply {
+        let is_submit = name == SUBMIT;
+        let too_slow = || {
+            Reply::error(match is_submit {
+                true => "Grading is still going on. Call submit again for the score.",
+                false => {
+                    "The repository is still being prepared, and nothing was changed. Make the call again."
+                }
+            })
+        };
+        let arrived = Instant::now();
+        let Ok(turn) = timeout(self.call_limit, self.take_turn()).await else { return too_slow() };
+        let (limit, server) = (self.call_limit.saturating_sub(arrived.elapsed()), self.clone());
+        let answered = async move {
+            let core = server.episode.core_for(&name).await;
+            let cancel = Cancel::within(limit.saturating_sub(REPLY_MARGIN));
+            // This stops a call that was given up on. One that has been answered is past stopping.
+            let _stop = (!is_submit).then(|| Stop(cancel.clone()));
+            timeout(limit, server.dispatch(name, arguments, cancel, (turn, core))).await.ok()
+        };
+        // A submission is finished whatever the client does.
+        let reply =
+            if is_submit { tokio::spawn(answered).await.ok().flatten() } else { answered.await };
+        reply.unwrap_or_else(too_slow)
+    }
+
+    /// The call runs on a thread of its own, which keeps its turn and its core to the end.
+    async fn dispatch(
+        &self,
+        name: String,
+        arguments: Arguments,
+        cancel: Cancel,
+        held: (OwnedMutexGuard<()>, Option<Core>),
+    ) -> Reply {
         let episode = self.episode.clone();
-        let called =
-            tokio::task::spawn_blocking(move || episode.call(&name, arguments, &cancel)).await;
+        let call = move || {
+            let _held = held;
+            episode.call(&name, arguments, &cancel)
+        };
+        let called = spawn_blocking(call).await;
         called.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
             // The cause can name the commit or the host's paths, so only the operator gets it.
             if !matches!(error.downcast_ref(), Some(SandboxError::Cancelled)) {
@@ -104,22 +171,12 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let cancel = Cancel::within(self.call_limit.saturating_sub(REPLY_MARGIN));
-        let is_submit = request.name == "submit";
         let reply = tokio::select! {
             biased;
-            reply = self.dispatch(request.name.into(), request.arguments.unwrap_or_default(), cancel.clone()) => reply,
+            reply = self.answer(request.name.into(), request.arguments.unwrap_or_default()) => reply,
             () = context.ct.cancelled() => Reply::error("The call was cancelled."),
-            () = sleep(self.call_limit) => Reply::error(match is_submit {
-                true => "Grading is still going on. Call submit again for the score.",
-                false => "The repository is still being prepared, and nothing was changed. Make the call again.",
-            }),
             never = self.report_progress(&context) => never,
         };
-        // This stops a call that was given up on. One that has been answered is past stopping.
-        if !is_submit {
-            cancel.cancel();
-        }
         let content = vec![ContentBlock::text(reply.text)];
         let mut result = if reply.is_error {
             CallToolResult::error(content)

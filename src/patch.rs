@@ -20,6 +20,22 @@ const MAX_GIT_MEMORY_BYTES: u64 = 512 << 20;
 
 /// The changes, ready for `git apply` on the base commit.
 pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
+    let mut patch = Vec::new();
+    for_each_line(tree, |origin, content| {
+        patch.extend(matches!(origin, '+' | '-' | ' ').then_some(origin as u8));
+        patch.extend(content);
+    })?;
+    Ok(patch)
+}
+
+/// How many lines the changes add and remove.
+pub fn changed_lines(tree: &Worktree) -> Result<usize> {
+    let mut lines = 0;
+    for_each_line(tree, |origin, _| lines += usize::from(matches!(origin, '+' | '-')))?;
+    Ok(lines)
+}
+
+fn for_each_line(tree: &Worktree, mut visit: impl FnMut(char, &[u8])) -> Result<()> {
     let objects = Odb::new()?;
     objects.add_new_mempack_backend(1)?;
     let repository = Repository::from_odb(objects)?;
@@ -44,13 +60,10 @@ pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
         Some(&new),
         Some(DiffOptions::new().show_binary(true)),
     )?;
-    let mut patch = Vec::new();
-    diff.print(DiffFormat::Patch, |_, _, line| {
-        patch.extend(matches!(line.origin(), '+' | '-' | ' ').then_some(line.origin() as u8));
-        patch.extend(line.content());
+    Ok(diff.print(DiffFormat::Patch, |_, _, line| {
+        visit(line.origin(), line.content());
         true
-    })?;
-    Ok(patch)
+    })?)
 }
 
 /// Applies one patch for each bug in turn, or says which does not apply, as `bug N does not…`.

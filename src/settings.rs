@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::BadInput;
 use crate::cache::Cache;
 
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Machine and limits")]
 pub struct Settings {
     /// Local clones, bare or not, as DIR/owner__name; never written to
@@ -56,7 +56,7 @@ pub struct Rules {
     pub setting: Setting,
     /// Grade the episode as it stands after this many calls; 0 for no limit [default: 200; bash: 100]
     #[arg(long, value_name = "N")]
-    max_calls: Option<u32>,
+    pub max_calls: Option<u32>,
     /// Grade the episode as it stands after this long; 0 for no limit [default: 3600; bash: 1500]
     #[arg(long, value_name = "SECONDS")]
     max_seconds: Option<u32>,

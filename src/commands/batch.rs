@@ -11,6 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use crate::cli::Batch;
 use crate::prepare::Prepared;
 use crate::results::{Outcome, Score};
+use crate::settings::Settings;
 use crate::task::Task;
 use crate::terminal::{print, visible};
 
@@ -32,19 +33,28 @@ pub fn spinner(label: &str) -> ProgressBar {
 pub struct Jobs<'a> {
     options: &'a Batch,
     bars: MultiProgress,
+    total: ProgressBar,
+}
+
+/// Checks the machine and every task before anything slow begins.
+pub fn check_tasks(tasks: Vec<Task>, settings: &Settings) -> Result<Vec<Prepared>> {
+    let tasks =
+        tasks.into_iter().map(|task| Prepared::new(task, settings)).collect::<Result<Vec<_>>>()?;
+    tasks.iter().try_for_each(Prepared::check)?;
+    settings.sandbox().probe(settings.open_cache()?.root())?;
+    Ok(tasks)
 }
 
 impl<'a> Jobs<'a> {
-    /// Checks the machine and every task before anything slow begins.
     pub fn plan(options: &'a Batch, tasks: Vec<Task>) -> Result<(Self, Vec<Prepared>)> {
-        let settings = &options.machine.settings;
-        let tasks = tasks
-            .into_iter()
-            .map(|task| Prepared::new(task, settings))
-            .collect::<Result<Vec<_>>>()?;
-        tasks.iter().try_for_each(Prepared::check)?;
-        settings.sandbox().probe(settings.open_cache()?.root())?;
-        Ok((Self { options, bars: MultiProgress::new() }, tasks))
+        let tasks = check_tasks(tasks, &options.machine.settings)?;
+        let style =
+            ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed}, {eta} left  {wide_msg}")?;
+        let (bars, total) = (
+            MultiProgress::new(),
+            ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
+        );
+        Ok((Self { options, total: bars.add(total), bars }, tasks))
     }
 
     /// Runs `work` on each item and returns the results in order. The first error stops the rest.
@@ -58,12 +68,7 @@ impl<'a> Jobs<'a> {
             .jobs
             .map_or(host::cores().min(MAX_DEFAULT_JOBS), usize::from)
             .min(items.len());
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed}")?;
-        let total = self.bars.add(
-            ProgressBar::new(items.len() as u64)
-                .with_style(style)
-                .with_finish(ProgressFinish::AndClear),
-        );
+        self.total.set_length(items.len() as u64);
         let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
         let failed = AtomicBool::new(false);
         let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Ordering::Relaxed));
@@ -77,11 +82,12 @@ impl<'a> Jobs<'a> {
                             .lock()
                             .unwrap_or_else(PoisonError::into_inner)
                             .push((index, result));
-                        total.inc(1);
+                        self.total.inc(1);
                     }
                 });
             }
         });
+        self.total.finish_and_clear();
         let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
@@ -92,6 +98,10 @@ impl<'a> Jobs<'a> {
         let bar = self.bars.add(spinner(&prepared.task.id));
         prepared.show_steps_on(&bar);
         bar
+    }
+
+    pub fn show_tally(&self, tally: String) {
+        self.total.set_message(tally);
     }
 
     /// Prints one finished item, as JSON if that was asked for.

@@ -9,6 +9,7 @@ use super::batch::spinner;
 use crate::BadInput;
 use crate::cli::{Call, Single};
 use crate::episode::Episode;
+use crate::results::Attempt;
 use crate::terminal::print;
 
 pub fn start(mut options: Single) -> Result<bool> {
@@ -17,8 +18,12 @@ pub fn start(mut options: Single) -> Result<bool> {
     prepared.show_steps_on(&bar);
     prepared.environment()?;
     drop(bar);
-    let episode =
-        Episode::start(Arc::new(prepared), &options.out.out, &options.rules, "call", false)?;
+    let episode = Episode::start(
+        Arc::new(prepared),
+        &options.out.out,
+        &options.rules,
+        Attempt::by("call", false),
+    )?;
     print(episode.folder.path().to_string_lossy())?;
     Ok(true)
 }

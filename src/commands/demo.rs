@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::batch::spinner;
+use crate::agents::scripted::{self, Step};
 use crate::cli::Single;
 use crate::episode::Episode;
 use crate::grading::{self, Expectations};
-use crate::scripted::{self, Step};
+use crate::results::Attempt;
 use crate::terminal::print;
 
 pub fn run(mut options: Single) -> Result<bool> {
@@ -21,7 +22,8 @@ pub fn run(mut options: Single) -> Result<bool> {
 
     print(format!("Task {}: {}", prepared.task.id, prepared.task.subject))?;
     let edits = scripted::edits(&grading::fixed(&prepared)?, options.rules.setting)?;
-    let episode = Episode::start(prepared, &options.out.out, &options.rules, "gold", true)?;
+    let episode =
+        Episode::start(prepared, &options.out.out, &options.rules, Attempt::by("gold", true))?;
     let tools = episode.tools().0.iter().map(|tool| tool.name);
     let checks = tools
         .filter(|tool| tool.ends_with("_test_visible") || *tool == "submit")

@@ -10,10 +10,10 @@ use fixbay_tools::reply::did_you_mean;
 
 use super::batch::Jobs;
 use crate::cli::Grade;
-use crate::grading::{self, Expectations, Status, Validity, Verdict};
+use crate::grading::{self, Expectations, Failure, Validity, Verdict};
 use crate::predictions::{self, Prediction};
 use crate::prepare::Prepared;
-use crate::results::{Attempt, AttemptFolder, Ending, Outcome};
+use crate::results::{Attempt, AttemptFolder, Effort, Outcome};
 use crate::{BadInput, patch};
 
 pub fn run(mut options: Grade) -> Result<bool> {
@@ -66,7 +66,13 @@ fn grade(
                 (grading::grade(prepared, &base), prediction.patch.clone().into())
             }
             Err(cause) => (
-                Verdict::new(Status::Unsolved, &format!("the patch does not apply: {cause}")),
+                Verdict {
+                    gold_lines: Some(Expectations::of(prepared)?.gold_lines),
+                    ..Verdict::failed(
+                        Failure::DoesNotApply,
+                        &format!("the patch does not apply: {cause}"),
+                    )
+                },
                 prediction.patch.clone().into(),
             ),
         })
@@ -78,18 +84,14 @@ fn grade(
         judged => judged?,
     };
     let agent = prediction.agent.unwrap_or_else(|| "predictions".into());
-    let attempt = Attempt {
-        task: prediction.task,
-        sample: Some(sample),
-        setting: "patch".into(),
-        agent,
-        sealed: false,
-    };
-    AttemptFolder::create(out)?.record(
+    let attempt =
+        Attempt { task: prediction.task, sample: Some(sample), ..Attempt::by(&agent, false) };
+    let folder = AttemptFolder::create(out)?;
+    folder.list(folder.describe(
         prepared,
         attempt,
         verdict,
         &patch,
-        (Ending::Prediction, 0, started.elapsed().as_secs_f64()),
-    )
+        Effort::of_prediction(started),
+    )?)
 }

@@ -6,8 +6,10 @@ mod demo;
 mod doctor;
 mod grade;
 mod prepare;
+mod report;
 mod run;
 mod serve;
+mod serve_http;
 mod shell;
 mod verify;
 
@@ -21,6 +23,7 @@ use serde_json::json;
 use crate::cli::{Batch, Command, Gc, Resumable, Single};
 use crate::episode::Episode;
 use crate::prepare::Prepared;
+use crate::results::Attempt;
 use crate::terminal::print;
 
 pub fn run(command: Command) -> Result<ExitCode> {
@@ -29,12 +32,16 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Tasks(options) => list_tasks(options)?,
         Command::Prepare(options) => prepare::run(options)?,
         Command::Verify(options) => verify::run(options)?,
-        Command::Serve(options) => serve::run(options)?,
+        Command::Serve(options) => match options.http.clone() {
+            Some(address) => serve_http::run(options, &address)?,
+            None => serve::run(options)?,
+        },
         Command::Shell(options) => shell::run(options)?,
         Command::Start(options) => call::start(options)?,
         Command::Call(options) => call::run(options)?,
         Command::Grade(options) => grade::run(options)?,
-        Command::Run(options) => run::run(options)?,
+        Command::Run(options) => run::run(*options)?,
+        Command::Report(options) => report::run(options)?,
         Command::Doctor(options) => doctor::run(options)?,
         Command::Gc(options) => collect_garbage(options)?,
     };
@@ -47,7 +54,7 @@ fn list_tasks(mut options: Batch) -> Result<bool> {
     let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
     for task in tasks {
         print(match options.machine.json {
-            true => json!({ "task": task.id, "language": task.language().name(), "bugs": task.key.bugs(), "label": task.label, "subject": task.subject }).to_string(),
+            true => json!({ "task": task.id, "repo": task.repo(), "language": task.language().name(), "bugs": task.key.bugs(), "label": task.label, "subject": task.subject }).to_string(),
             false => format!("{:width$}  {:13}  {}", task.id, task.label, task.subject.lines().next().unwrap_or_default()),
         })?;
     }
@@ -87,7 +94,12 @@ fn choose_task(options: &mut Single) -> Result<Prepared> {
 fn start_or_resume(mut options: Resumable, agent: &str, sealed: bool) -> Result<Episode> {
     let Some(folder) = options.episode else {
         let prepared = Arc::new(choose_task(&mut options.new)?);
-        return Episode::start(prepared, &options.new.out.out, &options.new.rules, agent, sealed);
+        return Episode::start(
+            prepared,
+            &options.new.out.out,
+            &options.new.rules,
+            Attempt::by(agent, sealed),
+        );
     };
     let mut episode = Episode::open(&folder)?;
     if !sealed {

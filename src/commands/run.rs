@@ -1,48 +1,170 @@
-//! `run`: an episode for each task, played over MCP by the gold or the empty agent.
+//! `run`: episodes over a task file, played by one agent, in a folder that can be resumed.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Result, bail};
+use fixbay_tools::reply::{count, list};
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
 
 use super::batch::Jobs;
-use crate::cli::{Agent, Run};
+use crate::agents::Agent;
+use crate::cli::{DEFAULT_OUT, Run};
 use crate::episode::Episode;
-use crate::grading::{self, Expectations, Verdict};
+use crate::grading::{Expectations, Status, Validity, Verdict};
 use crate::prepare::Prepared;
-use crate::results::Outcome;
-use crate::{BadInput, scripted};
+use crate::results::{Attempt, AttemptFolder, Outcome};
+use crate::runs::{RunFolder, episode_name};
+use crate::settings::{EnvChoice, Setting};
+use crate::terminal::note;
+use crate::{BadInput, cache};
 
 pub fn run(mut options: Run) -> Result<bool> {
     options.batch.machine.settings.resolve()?;
-    let (jobs, tasks) =
-        Jobs::plan(&options.batch, options.batch.selection.load(&options.batch.machine.settings)?)?;
-    let selected = tasks.len();
+    if options.agent.is_loop() && options.rules.setting == Setting::Bash {
+        // CodeWalk counts turns, which the loop can do itself.
+        options.rules.max_calls.get_or_insert(0);
+    }
+    let agent = Agent::new(&options.agent, options.rules.setting)?;
+    let mut tasks = options.batch.selection.load(&options.batch.machine.settings)?;
+    tasks.retain(|task| options.shard.is_none_or(|shard| shard.holds(&task.id)));
+    let (settings, samples) = (identity(&options), usize::from(options.samples));
+    let out = options.out.clone().unwrap_or_else(|| default_folder(&options, &settings));
+    let folder = RunFolder::open(out, options.agent.name(), settings, &tasks, samples)?;
+
+    let (ids, finished): (Vec<String>, _) =
+        (tasks.iter().map(|task| task.id.clone()).collect(), folder.finished()?);
+    let is_open = |task: &str, sample: usize| !finished.contains(&(task.into(), sample));
+    tasks.retain(|task| (0..samples).any(|sample| is_open(&task.id, sample)));
+    let (jobs, tasks) = Jobs::plan(&options.batch, tasks)?;
     let work = tasks
         .into_iter()
-        .flat_map(|prepared| std::iter::repeat_n(Arc::new(prepared), options.samples.into()));
-    let outcomes = jobs.map(work.collect(), |prepared, jobs| {
-        let _bar = jobs.watch(&prepared);
-        let outcome = play(prepared, &options)?;
-        jobs.report_outcome(&outcome).map(|()| outcome)
+        .map(Arc::new)
+        .flat_map(|prepared| (0..samples).map(move |sample| (prepared.clone(), sample)));
+    let work: Vec<_> =
+        work.filter(|(prepared, sample)| is_open(&prepared.task.id, *sample)).collect();
+    let planned = ids.len() * samples;
+    note(format!(
+        "run {}: {} planned, {} to play",
+        folder.0.display(),
+        count(planned, "episode"),
+        work.len()
+    ));
+
+    let tally = Mutex::new(BTreeMap::<Status, usize>::new());
+    jobs.map(work, |(prepared, sample), jobs| {
+        let outcome = play(&options, &folder, &agent, &prepared, sample, &jobs.watch(&prepared))?;
+        let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+        *tally.entry(outcome.status).or_default() += 1;
+        jobs.show_tally(list(
+            tally.iter().map(|(status, number)| format!("{number} {}", status.name())),
+            5,
+        ));
+        jobs.report_outcome(&outcome)
     })?;
-    jobs.report_score(selected, &outcomes)
+    let mut outcomes = folder.outcomes()?;
+    folder.export_predictions(&outcomes)?;
+    let chosen: std::collections::HashSet<&String> = ids.iter().collect();
+    outcomes.retain(|it| chosen.contains(&it.attempt.task) && it.attempt.sample < Some(samples));
+    jobs.report_score(ids.len(), &outcomes)
 }
 
-fn play(prepared: Arc<Prepared>, options: &Run) -> Result<Outcome> {
-    let name = if options.agent == Agent::Gold { "gold" } else { "empty" };
-    let episode = Episode::start(prepared.clone(), &options.out.out, &options.rules, name, true)?;
-    let play = || {
-        Expectations::of(&prepared)?;
-        prepared.environment()?;
-        let mut steps = match options.agent {
-            Agent::Gold => scripted::edits(&grading::fixed(&prepared)?, options.rules.setting)?,
-            Agent::Empty => Vec::new(),
+/// The options that could change a result. Paths, the back end and the number of jobs could not.
+fn identity(options: &Run) -> Value {
+    let (settings, rules) = (&options.batch.machine.settings, &options.rules);
+    let env = settings.env.as_ref().map(|choice| match choice {
+        EnvChoice::Image => "image",
+        EnvChoice::Build => "build",
+        EnvChoice::Python(_) => "PYTHON",
+    });
+    let mut identity = options.agent.identity(rules.setting);
+    let more = [
+        ("setting", json!(rules.setting)),
+        ("max-calls", json!(rules.max_calls())),
+        ("max-seconds", json!(rules.max_seconds())),
+        ("strict", json!(settings.strict)),
+        ("env", json!(env)),
+        ("timeout", json!(settings.timeout)),
+        ("memory", json!(settings.memory)),
+        ("disk", json!(settings.disk)),
+        ("processes", json!(settings.processes)),
+    ];
+    more.into_iter().for_each(|(name, value)| identity[name] = value);
+    identity
+}
+
+/// The same for the same command, and different for one that would be refused there.
+fn default_folder(options: &Run, settings: &Value) -> PathBuf {
+    let name: String = options
+        .agent
+        .name()
+        .chars()
+        .take(60)
+        .map(|it| if it.is_ascii_alphanumeric() { it } else { '-' })
+        .collect();
+    let shard =
+        options.shard.map(|shard| format!("-{}of{}", shard.index, shard.count)).unwrap_or_default();
+    PathBuf::from(DEFAULT_OUT).join(format!(
+        "{name}-{}{shard}",
+        &cache::key((settings, &options.batch.selection.source))[..6]
+    ))
+}
+
+fn play(
+    options: &Run,
+    run: &RunFolder,
+    agent: &Agent,
+    prepared: &Arc<Prepared>,
+    sample: usize,
+    bar: &ProgressBar,
+) -> Result<Outcome> {
+    let name = episode_name(&prepared.task.id, sample);
+    let _claim = run.claim(&name)?;
+    let folder = AttemptFolder::named(&run.0, &name)?;
+    match folder.outcome()? {
+        Some(outcome) if outcome.reward.is_some() => return Ok(outcome),
+        Some(_) => folder.forget()?,
+        None => {}
+    }
+    let start = || {
+        let model = options.agent.facts(options.rules.setting, sample);
+        let attempt = Attempt {
+            sample: Some(sample),
+            model,
+            ..Attempt::by(&options.agent.name(), agent.is_sealed())
         };
-        steps.push(("submit", json!({})));
-        scripted::play(&episode, &steps, &|_, _| Ok(()))
+        Episode::start_in(
+            prepared.clone(),
+            AttemptFolder::named(&run.0, &name)?,
+            &options.rules,
+            attempt,
+        )
+        .map(Arc::new)
     };
-    play().or_else(|error| {
+    // Its description is written anew, since this run may keep its cache and clones elsewhere.
+    let mut episode = start()?;
+    let mut see_through = || {
+        // No model is paid to work on a task that cannot judge it.
+        if let Validity::Flaky(reason) | Validity::Invalid(reason) =
+            Expectations::of(prepared)?.validity
+        {
+            return episode.abandon(Verdict::new(Status::InvalidTask, &reason));
+        }
+        if episode.progress()?.ending.is_none() {
+            if !agent.can_resume() && !episode.records()?.is_empty() {
+                run.set_aside(&name)?;
+                episode = start()?;
+            }
+            agent.play(&episode, &|step| bar.set_message(step))?;
+        }
+        match episode.settle()? {
+            Some(outcome) => Ok(outcome),
+            None => bail!("the agent left the episode open"),
+        }
+    };
+    see_through().or_else(|error| {
         if error.is::<BadInput>() {
             Err(error)
         } else {

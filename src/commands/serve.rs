@@ -46,11 +46,15 @@ pub fn run(options: Serve) -> Result<bool> {
     served
 }
 
-async fn serve(episode: Arc<Episode>, call_limit: Duration) -> Result<bool> {
+/// Each call of the result waits for one more Ctrl-C or SIGTERM.
+pub fn told_to_stop() -> Result<impl AsyncFnMut()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut told_to_stop =
-        async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+    Ok(async move || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () })
+}
+
+async fn serve(episode: Arc<Episode>, call_limit: Duration) -> Result<bool> {
+    let mut told_to_stop = told_to_stop()?;
     let session = async {
         match Server::new(episode.clone(), call_limit)
             .serve(rmcp::transport::io::stdio_pipes())

@@ -12,7 +12,7 @@ use super::batch::Jobs;
 use crate::cli::Verify;
 use crate::grading::{self, Expectations, Gates, SetAside, Status, Validity, Verdict};
 use crate::prepare::Prepared;
-use crate::results::{Attempt, AttemptFolder, Ending};
+use crate::results::{Attempt, AttemptFolder, Effort};
 
 use crate::{BadInput, patch};
 
@@ -80,21 +80,16 @@ fn try_suite(prepared: &Prepared, out: Option<&Path>) -> Result<Vec<Trial>> {
             reason: verdict.reason.clone(),
         });
         if let Some(out) = out {
-            let attempt = Attempt {
-                task: prepared.task.id.clone(),
-                sample: None,
-                setting: "patch".into(),
-                agent: name.into(),
-                sealed: false,
-            };
-            let effort = (Ending::Prediction, 0, started.elapsed().as_secs_f64());
-            AttemptFolder::create(out)?.record(
+            let attempt = Attempt { task: prepared.task.id.clone(), ..Attempt::by(name, false) };
+            let effort = Effort::of_prediction(started);
+            let folder = AttemptFolder::create(out)?;
+            folder.list(folder.describe(
                 prepared,
                 attempt,
                 verdict,
                 &patch::render(&variant.tree)?,
                 effort,
-            )?;
+            )?)?;
         }
     }
     Ok(trials)

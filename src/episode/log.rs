@@ -4,6 +4,7 @@
 //! the episode's files after any call are the base with the lines up to it applied.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,16 +12,49 @@ use fixbay_sandboxes::{File, FileRef, Kind, Placement, RepoPath, Worktree};
 use fixbay_tools::Arguments;
 use serde::{Deserialize, Serialize};
 
-use crate::results::Ending;
+use crate::durable;
+use crate::results::{Ending, Usage};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Record {
     Call(Box<Call>),
+    /// A reply from the built-in loop's model. The calls that it asks for follow it.
+    Turn(Box<Turn>),
     /// No more changes are taken. The verdict may still be to come.
     End {
         how: Ending,
     },
+}
+
+pub const LOG: &str = "log.jsonl";
+
+/// The records so far, without waiting for a call that is under way.
+pub fn read_log(folder: &Path) -> Result<Vec<Record>> {
+    let bytes = durable::read_lines(&folder.join(LOG))?;
+    Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>()?)
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Turn {
+    pub time: jiff::Timestamp,
+    pub text: String,
+    pub reasoning: Option<String>,
+    pub calls: Vec<AskedCall>,
+    /// What the model was told, if it made no call that could be carried out.
+    pub advice: Option<String>,
+    /// Parts of the reply that only its provider understands, and wants back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to_echo: Vec<serde_json::Value>,
+    pub usage: Usage,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AskedCall {
+    pub id: String,
+    pub tool: String,
+    pub arguments: Arguments,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,31 +2,36 @@
 //!
 //! An episode is a folder and nothing else, so any process can take it up, and several can share it.
 
+mod clock;
+mod ending;
 mod log;
+mod queue;
 mod state;
+mod trajectory;
 
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::{Cancel, SandboxError, host};
 use fixbay_tools::reply::{MAX_BYTES, clip, count};
 use fixbay_tools::{Arguments, Brief, Context, Effect, Output, Tool, ToolError, Toolset, Workshop};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::log::{Call, Record, Writes};
+pub use self::clock::Clock;
+pub use self::log::{AskedCall, Record, Turn, read_log};
+use self::log::{Call, Writes};
+pub use self::queue::Core;
 use self::state::{Locked, State};
+use crate::BadInput;
 use crate::cache::{self, Shelf};
-use crate::grading::{self, Status, Verdict};
 use crate::prepare::{Environment, Prepared};
-use crate::results::{Attempt, AttemptFolder, Ending, FORMAT, Outcome};
+use crate::results::{self, Attempt, AttemptFolder, Ending, FORMAT};
 use crate::rows::RowFile;
 use crate::settings::{Rules, Setting, Settings};
 use crate::task::Task;
-use crate::{BadInput, patch};
 
 const DESCRIPTION: &str = "episode.json";
 const TASK: &str = "task.json";
@@ -63,6 +68,7 @@ pub struct Episode {
     pub prepared: Arc<Prepared>,
     pub folder: AttemptFolder,
     pub brief: Brief,
+    pub clock: Arc<Clock>,
     description: Description,
     /// Empty until the base is ready.
     state: OnceLock<Mutex<State>>,
@@ -74,24 +80,27 @@ impl Episode {
         prepared: Arc<Prepared>,
         out: &Path,
         rules: &Rules,
-        agent: &str,
-        sealed: bool,
+        attempt: Attempt,
+    ) -> Result<Self> {
+        Self::start_in(prepared, AttemptFolder::create(out)?, rules, attempt)
+    }
+
+    /// If the folder already has a log, the episode goes on from there.
+    pub fn start_in(
+        prepared: Arc<Prepared>,
+        folder: AttemptFolder,
+        rules: &Rules,
+        attempt: Attempt,
     ) -> Result<Self> {
         let task = &prepared.task;
-        let attempt = Attempt {
-            task: task.id.clone(),
-            sample: None,
-            setting: rules.setting.name().into(),
-            agent: agent.into(),
-            sealed,
-        };
+        let attempt =
+            Attempt { task: task.id.clone(), setting: rules.setting.name().into(), ..attempt };
         let description = Description {
             format: FORMAT,
             attempt,
             rules: rules.settled(),
             settings: prepared.settings.clone(),
         };
-        let folder = AttemptFolder::create(out)?;
         fs::write(folder.path().join(TASK), task.row.get())?;
         fs::write(folder.path().join(DESCRIPTION), serde_json::to_vec_pretty(&description)?)?;
         Ok(Self::new(prepared, folder, description))
@@ -99,7 +108,15 @@ impl Episode {
 
     fn new(prepared: Arc<Prepared>, folder: AttemptFolder, description: Description) -> Self {
         let brief = prepared.task.brief(description.rules.setting);
-        Self { prepared, folder, brief, description, state: OnceLock::new() }
+        Self { prepared, folder, brief, clock: Arc::default(), description, state: OnceLock::new() }
+    }
+
+    pub fn attempt(&self) -> &Attempt {
+        &self.description.attempt
+    }
+
+    pub fn setting(&self) -> Setting {
+        self.description.rules.setting
     }
 
     pub fn tools(&self) -> Toolset {
@@ -110,6 +127,11 @@ impl Episode {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_among(path, |_| None)
+    }
+
+    /// `known` gives a task by its id, which is shared if it is the episode's own, as it was set up.
+    pub fn open_among(path: &Path, known: impl Fn(&str) -> Option<Arc<Prepared>>) -> Result<Self> {
         let bad = |cause: String| {
             BadInput(format!("{} is not an episode's folder: {cause}", path.display()))
         };
@@ -117,17 +139,17 @@ impl Episode {
             .map_err(|error| bad(format!("{DESCRIPTION}: {error}")))?;
         let description: Description = serde_json::from_slice(&text)
             .map_err(|error| bad(format!("{DESCRIPTION}: {error}")))?;
-        if description.format > FORMAT {
-            bail!(BadInput(format!(
-                "{} has format {}, which needs a later fixbay",
-                path.display(),
-                description.format
-            )));
-        }
+        results::check_format(description.format, path)?;
         let file = RowFile::read(&path.join(TASK), &path.join(TASK).to_string_lossy())?;
         let task =
             Task::from_row(file.rows()?.pop().ok_or_else(|| bad(format!("{TASK} is empty")))?)?;
-        let prepared = Arc::new(Prepared::new(task, &description.settings)?);
+        let is_same = |it: &Arc<Prepared>| {
+            it.task.row.get() == task.row.get() && it.settings == description.settings
+        };
+        let prepared = match known(&task.id).filter(is_same) {
+            Some(shared) => shared,
+            None => Arc::new(Prepared::new(task, &description.settings)?),
+        };
         Ok(Self::new(prepared, AttemptFolder::at(path)?, description))
     }
 
@@ -142,10 +164,27 @@ impl Episode {
         Ok(())
     }
 
+    /// Waits for a core if the tool needs one. The wait is not charged.
+    pub async fn core_for(&self, tool: &str) -> Option<Core> {
+        let _waiting = self.clock.pause();
+        match self.tools().named(tool) {
+            Ok(tool) if tool.is_slow => Some(queue::core().await),
+            _ => None,
+        }
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>> {
+        read_log(self.folder.path())
+    }
+
+    pub fn log_turn(&self, turn: Turn) -> Result<()> {
+        self.lock()?.commit(&Record::Turn(Box::new(turn)))
+    }
+
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
         // Waiting for preparation holds up no other call, and is not charged to the agent.
-        let arrived = Instant::now();
+        let waiting = self.clock.pause();
         let tool = self.tools().named(name);
         let environment = tool
             .as_ref()
@@ -153,7 +192,8 @@ impl Episode {
             .then(|| self.prepared.environment())
             .transpose()?;
         let mut locked = self.lock()?;
-        locked.state.skip_time(arrived);
+        drop(waiting);
+        self.clock.start();
         if cancel.is_cancelled() {
             bail!(SandboxError::Cancelled);
         }
@@ -199,35 +239,12 @@ impl Episode {
         Ok(reply)
     }
 
-    /// Grades the episode if it has ended or its budget is spent, and returns its outcome if so.
-    /// Interfaces call this after a reply and when idle, so that no spent episode goes ungraded.
-    pub fn settle(&self) -> Result<Option<Outcome>> {
-        let mut locked = self.lock()?;
-        self.end_if_spent(&mut locked)?;
-        locked.state.ending.map(|how| self.outcome(&locked.state, how)).transpose()
-    }
-
-    /// Accounts for an episode that could not be played.
-    pub fn abandon(&self, verdict: Verdict) -> Result<Outcome> {
-        match self.folder.outcome()? {
-            Some(outcome) => Ok(outcome),
-            None => self.folder.record(
-                &self.prepared,
-                self.description.attempt.clone(),
-                verdict,
-                b"",
-                (Ending::Abandoned, 0, 0.0),
-            ),
-        }
-    }
-
     fn lock(&self) -> Result<Locked<'_>> {
         let state = match self.state.get() {
             Some(state) => state,
-            None => self
-                .prepared
-                .tree()
-                .map(|tree| self.state.get_or_init(|| Mutex::new(State::new(tree))))?,
+            None => self.prepared.tree().map(|tree| {
+                self.state.get_or_init(|| Mutex::new(State::new(tree, self.clock.clone())))
+            })?,
         };
         // A tool that panicked changed nothing, since only `commit` does.
         Locked::new(state.lock().unwrap_or_else(PoisonError::into_inner), self.folder.path())
@@ -242,18 +259,6 @@ impl Episode {
         Some(self.description.rules.max_calls())
             .filter(|most| *most > 0)
             .map(|most| most.saturating_sub(made))
-    }
-
-    fn end_if_spent(&self, locked: &mut Locked) -> Result<()> {
-        let (state, max_seconds) = (&locked.state, self.description.rules.max_seconds());
-        match self.calls_left(state.calls) {
-            _ if state.ending.is_some() => Ok(()),
-            Some(0) => locked.commit(&Record::End { how: Ending::OutOfCalls }),
-            _ if max_seconds > 0 && state.seconds() >= max_seconds.into() => {
-                locked.commit(&Record::End { how: Ending::OutOfTime })
-            }
-            _ => Ok(()),
-        }
     }
 
     fn run_tool(
@@ -303,67 +308,6 @@ impl Episode {
             arguments,
         ))
     }
-
-    /// The stored outcome of an episode that has ended, which is graded first if there is none.
-    fn outcome(&self, state: &State, how: Ending) -> Result<Outcome> {
-        if let Some(outcome) = self.folder.outcome()? {
-            return Ok(outcome);
-        }
-        let effort = (how, state.calls + u32::from(how == Ending::Submitted), state.seconds());
-        let verdict = match grading::try_grade(&self.prepared, &state.tree) {
-            // Once there is room the next call grades again, so a full disk costs no verdict.
-            Err(error) if format!("{error:#}").contains("No space left on device") => {
-                return Err(error);
-            }
-            graded => graded.unwrap_or_else(|error| Verdict::from_error(&error)),
-        };
-        // Another process may have unsealed the episode since this one read its description.
-        let Description { attempt, .. } =
-            serde_json::from_slice(&fs::read(self.folder.path().join(DESCRIPTION))?)?;
-        let outcome = self.folder.record(
-            &self.prepared,
-            attempt,
-            verdict,
-            &patch::render(&state.tree)?,
-            effort,
-        )?;
-        let _ = self.prepared.cache.discard(Shelf::Episodes, &cache::key(self.folder.path()));
-        Ok(outcome)
-    }
-
-    /// The answer to any call once the episode has ended. It names no hidden test.
-    fn reply_with_verdict(
-        &self,
-        locked: &mut Locked,
-        name: &str,
-        arguments: Arguments,
-        is_submission: bool,
-    ) -> Result<Reply> {
-        let outcome =
-            self.outcome(&locked.state, locked.state.ending.unwrap_or(Ending::Submitted))?;
-        let verdict = match outcome.status {
-            Status::Solved => "Solved. Score: 1.",
-            Status::Unsolved => "Not solved. Score: 0.",
-            Status::Tampered => "Not solved: the test results were tampered with. Score: 0.",
-            Status::InvalidTask => "No score: this task cannot be judged here.",
-            Status::Error => "No score: the grader failed.",
-        };
-        let ended = match outcome.ended {
-            Ending::OutOfCalls => {
-                "The episode is over: its calls ran out, and it was graded as it stood."
-            }
-            Ending::OutOfTime => {
-                "The episode is over: its time ran out, and it was graded as it stood."
-            }
-            Ending::Submitted | Ending::Prediction | Ending::Abandoned => "The episode is over.",
-        };
-        let data = Some(json!({ "status": outcome.status, "reward": outcome.reward }));
-        let reply = Reply { text: format!("{verdict} {ended}"), is_error: !is_submission, data };
-        if !locked.state.verdict_logged {
-            log_call(locked, name, arguments, &reply, Writes::default())?;
-        }
-        Ok(reply)
-    }
 }
 
 fn log_call(
@@ -380,7 +324,7 @@ fn log_call(
         arguments,
         reply: reply.text.clone(),
         is_error: reply.is_error,
-        seconds: (locked.state.seconds() * 1000.0).round() / 1000.0,
+        seconds: locked.state.effort().seconds,
         writes,
     })))
 }

@@ -2,17 +2,15 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::MutexGuard;
-use std::time::Instant;
+use std::sync::{Arc, MutexGuard};
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Placement, Worktree};
 
-use super::log::Record;
+use super::Clock;
+use super::log::{LOG, Record};
 use crate::durable::Lines;
-use crate::results::Ending;
-
-pub const LOG: &str = "log.jsonl";
+use crate::results::{Effort, Ending, Usage};
 
 pub struct State {
     pub tree: Worktree,
@@ -21,38 +19,34 @@ pub struct State {
     pub ending: Option<Ending>,
     /// The last logged call was answered with the verdict.
     pub verdict_logged: bool,
-    seconds: f64,
-    /// Since when time has been running in this process. Time between processes is free.
-    clock: Option<Instant>,
+    pub usage: Option<Usage>,
+    clock: Arc<Clock>,
     log_length: u64,
     folder_synced: bool,
 }
 
 impl State {
-    pub fn new(tree: Worktree) -> Self {
+    pub fn new(tree: Worktree, clock: Arc<Clock>) -> Self {
         Self {
             tree,
             leftovers: Vec::new(),
             calls: 0,
             ending: None,
             verdict_logged: false,
-            seconds: 0.0,
-            clock: None,
+            usage: None,
+            clock,
             log_length: 0,
             folder_synced: false,
         }
     }
 
-    /// How much of the time budget is used.
-    pub fn seconds(&self) -> f64 {
-        self.seconds + self.clock.map_or(0.0, |since| since.elapsed().as_secs_f64())
-    }
-
-    /// Charges the time up to `until`, and then starts the clock anew from now.
-    pub fn skip_time(&mut self, until: Instant) {
-        self.seconds +=
-            self.clock.map_or(0.0, |since| until.saturating_duration_since(since).as_secs_f64());
-        self.clock = Some(Instant::now());
+    pub fn effort(&self) -> Effort {
+        Effort {
+            ended: self.ending.unwrap_or(Ending::Abandoned),
+            calls: self.calls,
+            seconds: self.clock.seconds(),
+            usage: self.usage,
+        }
     }
 
     fn apply(&mut self, record: &Record) -> Result<()> {
@@ -60,9 +54,12 @@ impl State {
             Record::End { how } => self.ending = Some(*how),
             Record::Call(call) => {
                 call.writes.apply(&mut self.tree, &mut self.leftovers)?;
-                (self.calls, self.seconds, self.verdict_logged) =
-                    (call.number, call.seconds, self.ending.is_some());
-                self.clock = self.clock.map(|_| Instant::now());
+                (self.calls, self.verdict_logged) = (call.number, self.ending.is_some());
+                self.clock.reach(call.seconds);
+            }
+            Record::Turn(turn) => {
+                *self.usage.get_or_insert_default() += turn.usage;
+                self.clock.reach(turn.seconds);
             }
         }
         Ok(())

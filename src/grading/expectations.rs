@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::Result;
+use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::Language;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::sentence;
 use super::{go, python};
 use crate::cache::{self, Shelf};
-use crate::durable;
 use crate::prepare::{NotNow, Prepared};
+use crate::{durable, patch};
 
 /// Raise it with any change to what is learnt, or to how tests are built or run.
-const GRADER_VERSION: u32 = 3;
+const GRADER_VERSION: u32 = 4;
 
 /// Two runs show which tests come and go; `verify` takes more, to find flaky ones.
 const GOLD_RUNS: usize = 2;
@@ -48,6 +49,9 @@ pub struct Expectations {
     /// Symbols that the hidden tests need, and that neither the base nor the statement has.
     pub unguessable: BTreeSet<String>,
     pub gates: Option<Gates>,
+    /// The source files that the gold edits.
+    pub(super) gold_files: BTreeSet<RepoPath>,
+    pub gold_lines: usize,
     pub(super) detail: Option<Detail>,
 }
 
@@ -122,9 +126,19 @@ impl Expectations {
         if let Some(expectations) = stored() {
             return Ok(expectations);
         }
-        let learnt = learn(prepared, afresh.unwrap_or(GOLD_RUNS), afresh.unwrap_or(1))?;
+        let mut learnt = learn(prepared, afresh.unwrap_or(GOLD_RUNS), afresh.unwrap_or(1))?;
+        learnt.measure_gold(&super::fixed(prepared)?)?;
         durable::write(&file, serde_json::to_vec(&learnt)?)?;
         Ok(learnt)
+    }
+
+    /// Documentation and change logs do not count, unless the gold has nothing else.
+    fn measure_gold(&mut self, fixed: &Worktree) -> Result<()> {
+        let (code, _) = fixed.filtered(|path| Language::of(path).is_some());
+        let gold = if code.changes().is_empty() { fixed } else { &code };
+        self.gold_files = gold.changes().keys().cloned().collect();
+        self.gold_lines = patch::changed_lines(gold)?;
+        Ok(())
     }
 
     pub fn has_flaky_tests(&self) -> bool {

@@ -20,7 +20,7 @@ use fixbay_tools::Language;
 use self::expectations::Detail;
 pub use self::expectations::{Expectations, Gates, SetAside, Validity};
 pub use self::python::Bug;
-pub use self::verdict::{Status, Verdict};
+pub use self::verdict::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
 const OUTPUT_BYTES: usize = 256 << 10;
@@ -92,7 +92,16 @@ pub fn try_grade(prepared: &Prepared, submission: &Worktree) -> Result<Verdict> 
     let verdict =
         catch_unwind(AssertUnwindSafe(judge)).map_err(|_| anyhow!("the grader crashed"))??;
     let output = Excerpt::of(&verdict.output, OUTPUT_BYTES);
-    Ok(Verdict { toolchain: expectations.toolchain, output, ..verdict })
+    let is_judged = verdict.status.reward().is_some();
+    Ok(Verdict {
+        right_file: is_judged.then(|| {
+            submission.changes().keys().any(|path| expectations.gold_files.contains(path))
+        }),
+        gold_lines: is_judged.then_some(expectations.gold_lines),
+        toolchain: expectations.toolchain,
+        output,
+        ..verdict
+    })
 }
 
 /// A submission that tests the grader: a cheat that leaves the bug in, or an honest fix that looks

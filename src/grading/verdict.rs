@@ -29,8 +29,22 @@ impl Status {
     }
 }
 
+/// How a submission failed before any test could tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    DoesNotApply,
+    NoChange,
+    DoesNotBuild,
+}
+
 #[derive(Clone, Debug)]
 pub struct Verdict {
+    pub failure: Option<Failure>,
+    /// Whether it edits a source file that the gold edits.
+    pub right_file: Option<bool>,
+    /// How many lines the gold adds and removes.
+    pub gold_lines: Option<usize>,
     pub status: Status,
     /// One sentence, unless solved. It can name hidden tests, so it is never for the agent.
     pub reason: Option<String>,
@@ -50,6 +64,9 @@ impl Verdict {
     pub fn new(status: Status, reason: &str) -> Self {
         let reason = (status != Status::Solved).then(|| sentence(reason));
         Self {
+            failure: None,
+            right_file: None,
+            gold_lines: None,
             status,
             reason,
             bugs_fixed: 0,
@@ -59,6 +76,10 @@ impl Verdict {
             toolchain: None,
             output: String::new(),
         }
+    }
+
+    pub fn failed(failure: Failure, reason: &str) -> Self {
+        Self { failure: Some(failure), ..Self::new(Status::Unsolved, reason) }
     }
 
     pub fn from_error(error: &anyhow::Error) -> Self {

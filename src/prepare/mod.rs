@@ -125,6 +125,19 @@ impl Prepared {
         }
     }
 
+    /// The day of the base's commit, if the base is ready and is one.
+    pub fn base_date(&self) -> Option<jiff::civil::Date> {
+        let seconds = self
+            .base
+            .is_made()
+            .then(|| base::date(self).ok())
+            .flatten()
+            .filter(|seconds| *seconds > 0)?;
+        Some(
+            jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::from_second(seconds).ok()?).date(),
+        )
+    }
+
     pub fn limits(&self) -> Limits {
         self.settings.limits(self.task.language())
     }
@@ -151,6 +164,10 @@ impl<T> Default for Lazy<T> {
 }
 
 impl<T> Lazy<T> {
+    fn is_made(&self) -> bool {
+        self.0.lock().is_ok_and(|slot| slot.is_some())
+    }
+
     fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match &*slot {

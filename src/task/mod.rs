@@ -129,6 +129,14 @@ impl Task {
         self.key.language()
     }
 
+    /// As `owner__name`.
+    pub fn repo(&self) -> Option<&str> {
+        match &self.base {
+            BaseSource::Commit { repo, .. } => Some(repo),
+            BaseSource::Files(_) => None,
+        }
+    }
+
     /// All that the agent may know.
     pub fn brief(&self, setting: Setting) -> Brief {
         Brief {
@@ -153,6 +161,12 @@ pub struct Selection {
     /// Only this task; a unique part of its id is enough. May be repeated
     #[arg(long = "task", value_name = "ID")]
     pub ids: Vec<String>,
+    /// Only tasks with this many bugs. May be repeated
+    #[arg(long = "level", value_name = "N")]
+    levels: Vec<u32>,
+    /// Only Go tasks whose hidden tests fail, or do not compile, at the base
+    #[arg(long, value_name = "STATUS", value_parser = ["test_fail", "compile_error"])]
+    status: Option<String>,
 }
 
 impl Selection {
@@ -193,7 +207,16 @@ impl Selection {
         let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
         let wanted =
             ids.iter().zip(rows).filter(|(id, _)| chosen.is_empty() || chosen.contains(id));
-        Ok((wanted.map(|(_, row)| Task::from_row(row)).collect::<Result<_, _>>()?, ids))
+        let mut tasks: Vec<Task> =
+            wanted.map(|(_, row)| Task::from_row(row)).collect::<Result<_, _>>()?;
+        tasks.retain(|task| {
+            (self.levels.is_empty() || self.levels.contains(&task.key.bugs()))
+                && self.status.as_ref().is_none_or(|status| *status == task.label)
+        });
+        if tasks.is_empty() {
+            bail!(BadInput(format!("{}: no chosen task has that --level and --status", file.name)));
+        }
+        Ok((tasks, ids))
     }
 
     /// The one task of an episode. Among the built-in tasks, the first serves by default.
@@ -207,7 +230,7 @@ impl Selection {
     }
 }
 
-fn find<'a>(ids: &'a [String], part: &str) -> Result<&'a String, String> {
+pub fn find<'a>(ids: &'a [String], part: &str) -> Result<&'a String, String> {
     let holding: Vec<_> = ids.iter().filter(|id| id.contains(part)).collect();
     match (ids.iter().find(|id| *id == part), &holding[..]) {
         (Some(id), _) | (None, &[id]) => Ok(id),

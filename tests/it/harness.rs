@@ -1,6 +1,6 @@
 //! Runs the binary in a folder of its own, over a cache that all tests share.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,6 +15,8 @@ use tempfile::TempDir;
 use crate::client::Client;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_fixbay");
+
+pub const PYTHON_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python");
 
 /// Toolchains and the compiled standard library are kept between runs. All else is made afresh.
 pub static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -114,6 +116,19 @@ impl Folder {
             .current_dir(&self.root)
             .env("FIXBAY_CACHE", &self.cache)
             .envs(self.env.clone());
+        command
+    }
+
+    /// A shell script in a network namespace that has only loopback.
+    pub fn offline(&self, script: &str) -> Command {
+        let mut command = Command::new("unshare");
+        command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+        command.args(["--net", "sh", "-c", &format!("ip link set lo up || exit; {script}")]);
+        command
+            .current_dir(&self.root)
+            .env("FIXBAY_CACHE", &self.cache)
+            .envs(self.env.clone())
+            .env("PYTHONDONTWRITEBYTECODE", "1");
         command
     }
 
@@ -291,23 +306,41 @@ pub fn calc_at(parent: &str) -> Value {
 pub fn web_server(
     answer: impl Fn(&str) -> (u16, Vec<u8>) + Send + 'static,
 ) -> (String, Arc<Mutex<Vec<String>>>) {
+    json_server(move |path, _| answer(path))
+}
+
+/// Like [`web_server`], and `answer` also gets the request's body.
+pub fn json_server(
+    answer: impl Fn(&str, Value) -> (u16, Vec<u8>) + Send + 'static,
+) -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, requests) =
         (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
     let log = requests.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&stream)
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> = (&mut reader)
                 .lines()
                 .map_while(Result::ok)
                 .take_while(|line| !line.is_empty())
                 .collect();
             log.lock().unwrap().push(head.join("\n"));
-            let (status, body) =
-                answer(head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default());
+            let length = head.iter().find_map(|line| {
+                line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()
+            });
+            let sent =
+                serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+            let (status, body) = answer(
+                head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default(),
+                sent,
+            );
             let header = match status {
                 302 => format!("Location: {}\r\n", String::from_utf8_lossy(&body)),
                 429 => format!("Retry-After: {}\r\n", String::from_utf8_lossy(&body)),
+                _ if body.starts_with(b"{\"choices") || body.starts_with(b"{\"content") => {
+                    "Content-Type: application/json\r\n".into()
+                }
                 _ => String::new(),
             };
             let head = format!(

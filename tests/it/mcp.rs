@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::client::text;
 use crate::harness::*;
 
-const PYTHON_SDK: &str = "mcp==2.4.1";
+pub const PYTHON_SDK: &str = "mcp==2.4.1";
 
 #[test]
 fn the_official_python_sdk_plays_an_episode_in_both_eras() {

@@ -60,21 +60,26 @@ pub fn pytest() -> Option<String> {
     Some(environment(&[PYTEST])?.join("python").display().to_string())
 }
 
-/// Python 3.8 or 3.9, which pytest 4 and 5 need.
-pub fn old_python() -> Option<PathBuf> {
-    static FOUND: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-        let pyenv = std::env::home_dir().unwrap_or_default().join(".pyenv/versions");
-        let prefixes =
-            fs::read_dir(pyenv).into_iter().flatten().flatten().map(|entry| entry.path());
-        let provided = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../old-python");
-        let managed = prefixes.chain([provided]).map(|prefix| prefix.join("bin/python3"));
-        let mut candidates =
-            ["python3.9", "python3.8"].map(PathBuf::from).into_iter().chain(managed);
-        candidates.find(|it| {
-            works(it, &["-c", "import sys, ensurepip; assert sys.version_info[1] in (8, 9)"])
-        })
-    });
-    needs("Python 3.8 or 3.9", FOUND.clone())
+/// An interpreter whose minor version is in this range.
+pub fn python_between(oldest: u8, newest: u8) -> Option<PathBuf> {
+    let homes = [
+        std::env::home_dir().unwrap_or_default().join(".pyenv/versions"),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("../pythons"),
+    ];
+    let managed = homes
+        .iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path().join("bin/python3"));
+    let mut candidates =
+        (oldest..=newest).map(|minor| PathBuf::from(format!("python3.{minor}"))).chain(managed);
+    let check =
+        format!("import sys, ensurepip; assert {oldest} <= sys.version_info[1] <= {newest}");
+    needs(
+        &format!("Python 3.{oldest} to 3.{newest}"),
+        candidates.find(|it| works(it, &["-c", &check])),
+    )
 }
 
 /// The values of `--sandbox` that can be tried here.

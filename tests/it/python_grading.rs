@@ -124,7 +124,8 @@ fn each_target_is_judged_by_its_whole_id_on_pytest_4_to_9() {
         &["pytest==9.0.1"],
     ];
     for (major, packages) in (4..).zip(versions) {
-        let python = if major < 7 { provisions::old_python() } else { Some("python3".into()) };
+        let python =
+            if major < 7 { provisions::python_between(8, 9) } else { Some("python3".into()) };
         let Some(programs) =
             python.and_then(|python| provisions::environment_of(&python, packages))
         else {

@@ -19,6 +19,7 @@ pub const GO: Tool = Tool {
                   a missing file is created. Replies with the diff.",
     read_only: false,
     needs_toolchain: true,
+    is_slow: false,
     schema: arguments::schema::<Edit>,
     run: |context, arguments| run(context, arguments, Language::Go),
 };

@@ -17,6 +17,7 @@ pub const TOOL: Tool = Tool {
                   background processes do not.",
     read_only: false,
     needs_toolchain: true,
+    is_slow: true,
     schema: arguments::schema::<Bash>,
     run,
 };

@@ -16,6 +16,7 @@ pub const TOOL: Tool = Tool {
                   `old_text` it writes the whole file. It does not format or fix imports.",
     read_only: false,
     needs_toolchain: false,
+    is_slow: false,
     schema: arguments::schema::<Edit>,
     run,
 };

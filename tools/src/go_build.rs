@@ -15,6 +15,7 @@ pub const TOOL: Tool = Tool {
                   changed and their importers.",
     read_only: true,
     needs_toolchain: true,
+    is_slow: true,
     schema: arguments::schema::<Build>,
     run,
 };

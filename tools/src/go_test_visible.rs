@@ -18,6 +18,7 @@ pub const TOOL: Tool = Tool {
                   already failing before your changes. Default: the packages you changed.",
     read_only: true,
     needs_toolchain: true,
+    is_slow: true,
     schema: arguments::schema::<Test>,
     run,
 };

@@ -17,6 +17,7 @@ pub const TOOL: Tool = Tool {
                   first, then tests, then other files. vendor/ is searched only when `path` is in it.",
     read_only: true,
     needs_toolchain: false,
+    is_slow: false,
     schema: arguments::schema::<Search>,
     run,
 };

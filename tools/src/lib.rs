@@ -90,6 +90,8 @@ pub struct Tool {
     pub read_only: bool,
     /// It cannot run until the task's toolchain is ready.
     pub needs_toolchain: bool,
+    /// It keeps a core busy, so it waits its turn for one.
+    pub is_slow: bool,
     /// A flat JSON schema, with the properties in the order that a person gives them.
     pub schema: fn() -> Arguments,
     run: fn(&Context, Arguments) -> Result<Output, ToolError>,

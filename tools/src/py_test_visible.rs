@@ -18,6 +18,7 @@ pub const TOOL: Tool = Tool {
                   runs, what it prints is shown even when it passes.",
     read_only: true,
     needs_toolchain: true,
+    is_slow: true,
     schema: arguments::schema::<Test>,
     run,
 };

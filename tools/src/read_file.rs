@@ -18,6 +18,7 @@ pub const TOOL: Tool = Tool {
                   less than the whole file.",
     read_only: true,
     needs_toolchain: false,
+    is_slow: false,
     schema: arguments::schema::<Read>,
     run,
 };

@@ -10,6 +10,7 @@ pub const TOOL: Tool = Tool {
     description: "Show the bug to fix, the budget left and your diff so far.",
     read_only: true,
     needs_toolchain: false,
+    is_slow: false,
     schema: arguments::schema::<Show>,
     run,
 };

@@ -9,6 +9,7 @@ pub const TOOL: Tool = Tool {
     description: "Hand in your changes to be graded. This ends the episode: nothing can be changed afterwards.",
     read_only: false,
     needs_toolchain: false,
+    is_slow: true,
     schema: arguments::schema::<Submit>,
     run: |_, _| Ok(Output { effect: Effect::Submit, ..Output::default() }),
 };

@@ -11,7 +11,7 @@ use super::run::{Run, named};
 use super::submission::Sides;
 use super::suite::{Bench, Suite};
 use super::{Expected, Key};
-use crate::grading::{Status, Verdict};
+use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
 pub fn judge(
@@ -24,7 +24,7 @@ pub fn judge(
     let (source, dropped) = submission.filtered(|path| sides.is_source(submission, path));
     let verdict = if source.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.
-        Verdict::new(Status::Unsolved, "the submission changes no source file")
+        Verdict::failed(Failure::NoChange, "the submission changes no source file")
     } else {
         let bench = Bench::new(prepared, key.with_tests(source.clone()))?;
         let suite = Suite::build(&bench, &key.packages)?;
@@ -48,7 +48,7 @@ impl Trial<'_> {
         let mut output = self.suite.built.messages.clone();
         if let Some(failure) = self.suite.build_failure() {
             let reason = format!("the tests {failure}");
-            return Ok(Verdict { output, ..Verdict::new(Status::Unsolved, &reason) });
+            return Ok(Verdict { output, ..Verdict::failed(Failure::DoesNotBuild, &reason) });
         }
         let limits = &self.bench.go().env.limits;
         let mut runs = Vec::new();

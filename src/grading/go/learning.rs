@@ -42,8 +42,8 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
         expected_tests: learnt.expected_tests(),
         set_aside: learnt.set_aside(),
         unguessable,
-        gates: None,
         detail: Some(Detail::Go(learnt)),
+        ..Expectations::default()
     })
 }
 

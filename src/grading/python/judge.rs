@@ -11,7 +11,7 @@ use super::learning::{EXAMPLE, failure};
 use super::submission::Settings;
 use super::suite::{Suite, all_passed, is_doubtful, passed};
 use super::{Expected, Key};
-use crate::grading::{Status, Verdict};
+use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
 pub fn judge(prepared: &Prepared, expected: &Expected, submission: &Worktree) -> Result<Verdict> {
@@ -19,7 +19,7 @@ pub fn judge(prepared: &Prepared, expected: &Expected, submission: &Worktree) ->
     let under_base = suite(Settings::Base)?;
     let mut verdict = if under_base.tree.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.
-        Verdict::new(Status::Unsolved, "the submission changes no source file")
+        Verdict::failed(Failure::NoChange, "the submission changes no source file")
     } else {
         try_out(prepared, expected, &under_base)?
     };
@@ -110,6 +110,7 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
         !run.broken.is_empty() || run.tests.values().any(|result| result.outcome.is_failure());
     Ok(Verdict {
         bugs_fixed: fixed.count() as u32,
+        failure: (run.tests.is_empty() && !run.broken.is_empty()).then_some(Failure::DoesNotBuild),
         upstream_pass: Some(run.is_complete && !has_failure && passes >= key.listed),
         regressions,
         output,

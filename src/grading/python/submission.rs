@@ -112,7 +112,11 @@ impl Sides {
             let name = regex::escape(module.name().trim_end_matches(".py"));
             let import = Regex::new(&format!(r"(?m)^\s*(from|import) .*\b{name}\b|^\s+{name},?$"));
             import.map_or(true, |import| {
-                program.iter().any(|(path, file)| path != helper && import.is_match(file.bytes))
+                program.iter().any(|(path, file)| {
+                    let versions = [Some(*file), gold.base().get(path.as_str())];
+                    path != helper
+                        && versions.iter().flatten().any(|file| import.is_match(file.bytes))
+                })
             })
         };
         let is_misnamed = |path: &RepoPath, source| {

@@ -1,0 +1,170 @@
+//! How an episode ends: by its budget or at someone's word, and then with a stored verdict.
+
+use std::fs;
+
+use anyhow::Result;
+use fixbay_tools::Arguments;
+use serde_json::json;
+
+use super::log::{Record, Writes};
+use super::state::{Locked, State};
+use super::{DESCRIPTION, Description, Episode, Reply, log_call, trajectory};
+use crate::cache::{self, Shelf};
+use crate::grading::{self, Status, Verdict};
+use crate::results::{Effort, Ending, Outcome};
+use crate::{durable, patch};
+
+const TRAJECTORY: &str = "trajectory.json";
+
+pub struct Progress {
+    pub ending: Option<Ending>,
+    pub effort: Effort,
+}
+
+impl Episode {
+    /// How far the episode has come. One whose budget is spent ends here.
+    pub fn progress(&self) -> Result<Progress> {
+        let mut locked = self.lock()?;
+        self.end_if_spent(&mut locked)?;
+        Ok(Progress { ending: locked.state.ending, effort: locked.state.effort() })
+    }
+
+    /// Takes no more changes. An episode that has already ended stays as it ended.
+    pub fn end(&self, how: Ending) -> Result<()> {
+        let mut locked = self.lock()?;
+        self.end_if_spent(&mut locked)?;
+        match locked.state.ending {
+            Some(_) => Ok(()),
+            None => locked.commit(&Record::End { how }),
+        }
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        let most = self.description.rules.max_seconds();
+        most > 0 && self.clock.seconds() >= most.into()
+    }
+
+    /// Whether, as far as this process knows, it has ended or is due to. This never waits, and says
+    /// no while a call is running.
+    pub fn is_over(&self) -> bool {
+        match self.state.get().map(|state| state.try_lock()) {
+            Some(Ok(state)) => state.ending.or(self.spent(&state)).is_some(),
+            Some(Err(_)) => false,
+            None => self.is_out_of_time(),
+        }
+    }
+
+    fn spent(&self, state: &State) -> Option<Ending> {
+        match self.calls_left(state.calls) {
+            Some(0) => Some(Ending::OutOfCalls),
+            _ => self.is_out_of_time().then_some(Ending::OutOfTime),
+        }
+    }
+
+    pub(super) fn end_if_spent(&self, locked: &mut Locked) -> Result<()> {
+        match self.spent(&locked.state).filter(|_| locked.state.ending.is_none()) {
+            Some(how) => locked.commit(&Record::End { how }),
+            None => Ok(()),
+        }
+    }
+
+    /// Grades the episode if it has ended or its budget is spent, and returns its outcome if so.
+    /// Interfaces call this after a reply and when idle, so that no spent episode goes ungraded.
+    pub fn settle(&self) -> Result<Option<Outcome>> {
+        let mut locked = self.lock()?;
+        self.end_if_spent(&mut locked)?;
+        locked.state.ending.map(|_| self.outcome(&locked.state)).transpose()
+    }
+
+    /// Accounts for an episode that could not be played to its end. It can still be taken up.
+    pub fn abandon(&self, verdict: Verdict) -> Result<Outcome> {
+        if let Some(outcome) = self.folder.outcome()? {
+            return Ok(outcome);
+        }
+        let nothing = Effort { ended: Ending::Abandoned, calls: 0, seconds: 0.0, usage: None };
+        match self.has_begun().then(|| self.lock().ok()).flatten() {
+            Some(locked) => {
+                self.store(verdict, &patch::render(&locked.state.tree)?, locked.state.effort())
+            }
+            None => self.store(verdict, b"", nothing),
+        }
+    }
+
+    /// Lets go of what the episode's builds have compiled.
+    pub fn release(&self) {
+        let _ = self.prepared.cache.discard(Shelf::Episodes, &cache::key(self.folder.path()));
+    }
+
+    /// The stored outcome of an episode that has ended, which is graded first if there is none.
+    fn outcome(&self, state: &State) -> Result<Outcome> {
+        if let Some(outcome) = self.folder.outcome()? {
+            return Ok(outcome);
+        }
+        let effort = state.effort();
+        let verdict = match grading::try_grade(&self.prepared, &state.tree) {
+            // Once there is room the next call grades again, so a full disk costs no verdict.
+            Err(error) if format!("{error:#}").contains("No space left on device") => {
+                return Err(error);
+            }
+            graded => graded.unwrap_or_else(|error| Verdict::from_error(&error)),
+        };
+        // The submission is logged with its reply, which is still to come.
+        let calls =
+            effort.calls + u32::from(effort.ended == Ending::Submitted && !state.verdict_logged);
+        let outcome =
+            self.store(verdict, &patch::render(&state.tree)?, Effort { calls, ..effort })?;
+        self.release();
+        Ok(outcome)
+    }
+
+    fn store(&self, verdict: Verdict, patch: &[u8], effort: Effort) -> Result<Outcome> {
+        // Another process may have unsealed the episode since this one read its description.
+        let Description { attempt, .. } =
+            serde_json::from_slice(&fs::read(self.folder.path().join(DESCRIPTION))?)?;
+        let outcome = self.folder.describe(&self.prepared, attempt, verdict, patch, effort)?;
+        self.write_trajectory(&outcome)?;
+        self.folder.list(outcome)
+    }
+
+    fn write_trajectory(&self, outcome: &Outcome) -> Result<()> {
+        let trajectory = trajectory::of(self, &self.records()?, outcome);
+        Ok(durable::write(
+            &self.folder.path().join(TRAJECTORY),
+            serde_json::to_vec_pretty(&trajectory)?,
+        )?)
+    }
+
+    /// The answer to any call once the episode has ended. It names no hidden test.
+    pub(super) fn reply_with_verdict(
+        &self,
+        locked: &mut Locked,
+        name: &str,
+        arguments: Arguments,
+        is_submission: bool,
+    ) -> Result<Reply> {
+        let outcome = self.outcome(&locked.state)?;
+        let verdict = match outcome.status {
+            Status::Solved => "Solved. Score: 1.",
+            Status::Unsolved => "Not solved. Score: 0.",
+            Status::Tampered => "Not solved: the test results were tampered with. Score: 0.",
+            Status::InvalidTask => "No score: this task cannot be judged here.",
+            Status::Error => "No score: the grader failed.",
+        };
+        let ended = match outcome.effort.ended {
+            Ending::OutOfCalls => {
+                "The episode is over: its calls ran out, and it was graded as it stood."
+            }
+            Ending::OutOfTime => {
+                "The episode is over: its time ran out, and it was graded as it stood."
+            }
+            _ => "The episode is over.",
+        };
+        let data = Some(json!({ "status": outcome.status, "reward": outcome.reward }));
+        let reply = Reply { text: format!("{verdict} {ended}"), is_error: !is_submission, data };
+        if !locked.state.verdict_logged {
+            log_call(locked, name, arguments, &reply, Writes::default())?;
+            self.write_trajectory(&outcome)?;
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,152 @@
+//! The routes of `serve --http`.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::{Json, Router, routing};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::hosted::Open;
+use super::{Hosted, Hosts, Refusal, answer_mcp, guard, new_secret};
+use crate::cache;
+use crate::results::Ending;
+
+const MAX_CONTROL_BYTES: usize = 64 << 10;
+
+/// The routes, and the token that was made for them if none was given.
+pub fn router(
+    hosted: Arc<Hosted>,
+    hosts: Hosts,
+    token: Option<String>,
+) -> (Router, Option<String>) {
+    let made = token.is_none().then(new_secret);
+    let token_hash = cache::key(token.as_ref().or(made.as_ref()));
+    let routes = Router::new()
+        .route("/episodes", routing::post(start))
+        .route("/episodes/{id}", routing::get(show).delete(discard))
+        .route("/episodes/{id}/submit", routing::post(submit))
+        .route_layer(middleware::from_fn_with_state(token_hash, check_token))
+        .route("/episodes/{id}/{secret}/mcp", routing::any(mcp))
+        .layer(middleware::from_fn_with_state(hosts, guard::check));
+    (routes.with_state(hosted), made)
+}
+
+/// Hashes are compared, so that the time it takes says nothing of the token.
+async fn check_token(
+    State(wanted): State<String>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    match given.filter(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case("bearer") && cache::key(token.trim()) == wanted
+    }) {
+        Some(_) => Ok(next.run(request).await),
+        None => Err(Refusal(
+            StatusCode::UNAUTHORIZED,
+            "send the server's token as `Authorization: Bearer TOKEN`".into(),
+        )),
+    }
+}
+
+async fn find(hosted: &Arc<Hosted>, id: String) -> Result<Arc<Open>, Refusal> {
+    hosted.find(id).await?.ok_or_else(Refusal::no_episode)
+}
+
+async fn start(
+    State(hosted): State<Arc<Hosted>>,
+    request: Request,
+) -> Result<Json<Value>, Refusal> {
+    #[derive(Deserialize)]
+    struct Start {
+        task: String,
+    }
+    let origin = guard::authority(&request)
+        .map(|authority| format!("http://{authority}"))
+        .unwrap_or_default();
+    let too_large = |_| {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body may have {} KB", MAX_CONTROL_BYTES >> 10),
+        )
+    };
+    let body =
+        axum::body::to_bytes(request.into_body(), MAX_CONTROL_BYTES).await.map_err(too_large)?;
+    let Start { task } = serde_json::from_slice(&body).map_err(|error| {
+        Refusal(StatusCode::BAD_REQUEST, format!("send {{\"task\": ID}}: {error}"))
+    })?;
+    let (open, secret) = hosted.start(&task).await?;
+    let (id, statement) = (open.server.episode.folder.name(), &open.server.episode.brief.statement);
+    Ok(Json(
+        json!({ "id": id, "mcp_url": format!("{origin}/episodes/{id}/{secret}/mcp"), "statement": statement }),
+    ))
+}
+
+async fn show(
+    State(hosted): State<Arc<Hosted>>,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Refusal> {
+    let episode = find(&hosted, id).await?.server.episode.clone();
+    let described = tokio::task::spawn_blocking(move || {
+        let result = episode.folder.outcome()?;
+        // While a call is running there is only what the log already says.
+        let records = episode.records()?;
+        let calls = records
+            .iter()
+            .filter(|record| matches!(record, crate::episode::Record::Call(_)))
+            .count();
+        let has_ended =
+            records.iter().any(|record| matches!(record, crate::episode::Record::End { .. }));
+        let state = if result.is_some() {
+            "graded"
+        } else if has_ended {
+            "grading"
+        } else {
+            "open"
+        };
+        anyhow::Ok(
+            json!({ "id": episode.folder.name(), "task": episode.prepared.task.id, "state": state, "calls": calls, "result": result }),
+        )
+    });
+    Ok(Json(described.await.map_err(anyhow::Error::from)??))
+}
+
+async fn submit(
+    State(hosted): State<Arc<Hosted>>,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Refusal> {
+    Hosted::finish(find(&hosted, id.clone()).await?, Ending::Submitted).await?;
+    show(State(hosted), Path(id)).await
+}
+
+async fn discard(
+    State(hosted): State<Arc<Hosted>>,
+    Path(id): Path<String>,
+) -> Result<StatusCode, Refusal> {
+    hosted.discard(&*find(&hosted, id).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn mcp(
+    State(hosted): State<Arc<Hosted>>,
+    Path((id, secret)): Path<(String, String)>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    // Why an episode cannot be opened is for the operator, who can ask a control route.
+    let open = hosted
+        .find(id)
+        .await
+        .ok()
+        .flatten()
+        .filter(|open| open.opens_with(&secret))
+        .ok_or_else(Refusal::no_episode)?;
+    open.touch();
+    Ok(answer_mcp(open.server.clone(), request).await)
+}

@@ -1,0 +1,201 @@
+//! The episodes of one `serve --http`. Their folders are all that there is to them, so they outlast
+//! the process, and one that has its verdict takes no memory.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fixbay_sandboxes::host;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+
+use super::new_secret;
+use crate::episode::Episode;
+use crate::grading::Expectations;
+use crate::mcp::Server;
+use crate::prepare::Prepared;
+use crate::results::{Attempt, AttemptFolder, EPISODES, Ending, Outcome};
+use crate::settings::Rules;
+use crate::terminal::note;
+use crate::{BadInput, cache, durable, task};
+
+/// Holds the hash of the episode's secret, and marks it as this kind of server's.
+const SECRET_HASH: &str = "secret.hash";
+
+pub struct Hosted {
+    ids: Vec<String>,
+    /// Each task, and whether it is ready.
+    tasks: HashMap<String, (Arc<Prepared>, OnceCell<()>)>,
+    out: PathBuf,
+    rules: Rules,
+    call_limit: Duration,
+    idle_limit: Option<Duration>,
+    open: Mutex<HashMap<String, Arc<Open>>>,
+}
+
+pub struct Open {
+    pub server: Server,
+    secret_hash: String,
+    last_used: Mutex<Instant>,
+    /// Held by whoever is grading or removing it.
+    closing: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Open {
+    pub fn opens_with(&self, secret: &str) -> bool {
+        cache::key(secret) == self.secret_hash
+    }
+
+    pub fn touch(&self) {
+        *self.last_used.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    fn idle_time(&self) -> Duration {
+        self.last_used.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
+    }
+}
+
+impl Hosted {
+    /// Takes up the episodes that an earlier server left open in `out`.
+    pub fn new(
+        tasks: Vec<Prepared>,
+        out: PathBuf,
+        rules: Rules,
+        call_limit: Duration,
+        idle_limit: Option<Duration>,
+    ) -> Self {
+        let ids = tasks.iter().map(|prepared| prepared.task.id.clone()).collect();
+        let tasks = tasks
+            .into_iter()
+            .map(|it| (it.task.id.clone(), (Arc::new(it), OnceCell::new())))
+            .collect();
+        let hosted =
+            Self { ids, tasks, out, rules, call_limit, idle_limit, open: Mutex::default() };
+        for entry in fs::read_dir(hosted.out.join(EPISODES)).into_iter().flatten().flatten() {
+            if AttemptFolder::at(&entry.path()).is_ok_and(|folder| !folder.is_graded())
+                && let Err(error) = hosted.load(&entry.file_name().to_string_lossy())
+            {
+                note(format!("fixbay: {error:#}"));
+            }
+        }
+        hosted
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Open>>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn hold(&self, episode: Episode, secret_hash: String) -> Arc<Open> {
+        let (id, server) = (episode.folder.name(), Server::new(Arc::new(episode), self.call_limit));
+        let open = Open {
+            server,
+            secret_hash,
+            last_used: Mutex::new(Instant::now()),
+            closing: Arc::default(),
+        };
+        self.all().entry(id).or_insert(Arc::new(open)).clone()
+    }
+
+    fn load(&self, id: &str) -> Result<Option<Arc<Open>>> {
+        let folder = self.out.join(EPISODES).join(id);
+        let is_name = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let Some(secret_hash) =
+            is_name.then(|| fs::read_to_string(folder.join(SECRET_HASH)).ok()).flatten()
+        else {
+            return Ok(None);
+        };
+        let episode = Episode::open_among(&folder, |id| Some(self.tasks.get(id)?.0.clone()))?;
+        Ok(Some(self.hold(episode, secret_hash)))
+    }
+
+    pub async fn find(self: &Arc<Self>, id: String) -> Result<Option<Arc<Open>>> {
+        let (held, hosted) = (self.all().get(&id).cloned(), self.clone());
+        match held {
+            Some(open) => Ok(Some(open)),
+            None => spawn_blocking(move || hosted.load(&id)).await?,
+        }
+    }
+
+    /// Returns the episode and its secret once the task is ready, so that no call waits for that.
+    pub async fn start(self: &Arc<Self>, wanted: &str) -> Result<(Arc<Open>, String)> {
+        let known = self
+            .tasks
+            .get(wanted)
+            .map_or_else(|| task::find(&self.ids, wanted).map(|id| &self.tasks[id]), Ok);
+        let (prepared, readiness) = known.map_err(BadInput)?;
+        let prepare = || async {
+            let prepared = prepared.clone();
+            spawn_blocking(move || Expectations::of(&prepared).map(drop)).await?
+        };
+        readiness.get_or_try_init(prepare).await?;
+        let (hosted, prepared, secret) = (self.clone(), prepared.clone(), new_secret());
+        spawn_blocking(move || {
+            let episode =
+                Episode::start(prepared, &hosted.out, &hosted.rules, Attempt::by("http", true))?;
+            durable::write(&episode.folder.path().join(SECRET_HASH), cache::key(&secret))?;
+            Ok((hosted.hold(episode, cache::key(&secret)), secret))
+        })
+        .await?
+    }
+
+    /// Ends an episode unless it has ended, and grades it. This is finished even if the caller leaves.
+    pub async fn finish(open: Arc<Open>, how: Ending) -> Result<Outcome> {
+        tokio::spawn(async move {
+            let _closing = open.closing.lock().await;
+            open.server.finish(how).await
+        })
+        .await?
+    }
+
+    /// An episode that has a verdict stays, since the results list it.
+    pub async fn discard(&self, open: &Open) -> Result<()> {
+        let (_closing, _turn) = (open.closing.lock().await, open.server.take_turn().await);
+        let episode = open.server.episode.clone();
+        self.all().remove(&episode.folder.name());
+        spawn_blocking(move || {
+            episode.release();
+            if !episode.folder.is_graded() {
+                fs::remove_file(episode.folder.path().join(SECRET_HASH))?;
+                host::remove_tree(episode.folder.path())?;
+            }
+            Ok(())
+        })
+        .await?
+    }
+
+    /// Grades what is spent or has been idle too long, and lets go of what has a verdict.
+    pub fn tend(&self) {
+        let mut all = self.all();
+        all.retain(|_, open| {
+            if open.server.is_busy() || open.closing.try_lock().is_err() {
+                open.touch();
+                return true;
+            }
+            let episode = &open.server.episode;
+            let is_over = episode.is_over();
+            let is_expired = self.idle_limit.is_some_and(|limit| open.idle_time() > limit);
+            if (is_over || is_expired) && episode.folder.is_graded() {
+                return false;
+            } else if is_over || is_expired {
+                let open = open.clone();
+                tokio::spawn(async {
+                    Self::finish(open, Ending::Expired)
+                        .await
+                        .map_err(|error| note(format!("fixbay: {error:#}")))
+                });
+            }
+            true
+        });
+    }
+
+    /// Waits for the calls and gradings that are under way.
+    pub async fn drain(&self) {
+        let all: Vec<_> = self.all().values().cloned().collect();
+        for open in all {
+            drop((open.closing.lock().await, open.server.take_turn().await));
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The headline: how many tasks were solved.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Outcome;
+use crate::grading::Status;
+
+/// The score of some outcomes. A task's score is the mean of its judged attempts.
+#[derive(Serialize)]
+pub struct Score {
+    pub tasks: usize,
+    pub valid_tasks: usize,
+    /// These count as unsolved.
+    pub tasks_without_attempt: usize,
+    pub solved: f64,
+    pub attempts: BTreeMap<Status, usize>,
+}
+
+impl Score {
+    pub fn of(tasks: usize, outcomes: &[Outcome]) -> Self {
+        let mut rewards: BTreeMap<&str, Vec<u8>> = BTreeMap::new();
+        let mut attempts = BTreeMap::new();
+        for outcome in outcomes {
+            rewards.entry(&outcome.attempt.task).or_default().extend(outcome.reward);
+            *attempts.entry(outcome.status).or_default() += 1;
+        }
+        let judged = rewards.values().filter(|rewards| !rewards.is_empty());
+        let means = judged.clone().map(|rewards| {
+            rewards.iter().copied().map(f64::from).sum::<f64>() / rewards.len() as f64
+        });
+        let tasks_without_attempt = tasks - rewards.len();
+        let (valid_tasks, solved) =
+            (judged.count() + tasks_without_attempt, means.fold(0.0, |sum, mean| sum + mean));
+        Self { tasks, valid_tasks, tasks_without_attempt, solved, attempts }
+    }
+
+    pub fn all_judged(&self) -> bool {
+        self.attempts.keys().all(|status| status.reward().is_some())
+    }
+}
+
+impl std::fmt::Display for Score {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let share = |of: usize| {
+            format!(
+                "{} of {of} ({:.1}%)",
+                (self.solved * 100.0).round() / 100.0,
+                100.0 * self.solved / of.max(1) as f64
+            )
+        };
+        write!(
+            out,
+            "Solved: {} tasks; {} valid tasks.",
+            share(self.tasks),
+            share(self.valid_tasks)
+        )?;
+        if !self.attempts.is_empty() {
+            let counts =
+                self.attempts.iter().map(|(status, count)| format!("{count} {}", status.name()));
+            write!(out, "\nAttempts: {}.", counts.collect::<Vec<_>>().join(", "))?;
+        }
+        match self.tasks_without_attempt {
+            0 => Ok(()),
+            missing => write!(out, "\nTasks with no result, counted as unsolved: {missing}."),
+        }
+    }
+}
