@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use fixbay_tools::go::{Keyword, Outline};
 use serde_json::{Value, json};
 
-use crate::client::Client;
+use crate::client::{Client, memory_kb};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_fixbay");
 const EPISODES: usize = 5;
@@ -134,7 +134,7 @@ fn play(serve: &mut Command, row: &Value, number: usize, samples: &mut Samples) 
     client.call("read_file", json!({ "path": path }));
     samples.add("launch to first read_file", started.elapsed().as_secs_f64() * 1000.0);
     std::thread::sleep(Duration::from_millis(300));
-    samples.add("idle at the start, MB", client.memory_kb("VmRSS") as f64 / 1024.0);
+    samples.add("idle at the start, MB", memory_kb(&client.server, "VmRSS") as f64 / 1024.0);
 
     // A statement that differs each time, so that no cache has the result.
     let changed = |repeat: usize| {
@@ -173,7 +173,7 @@ fn play(serve: &mut Command, row: &Value, number: usize, samples: &mut Samples) 
     samples.time("go_test_visible", &mut client, json!({ "packages": row["packages"] }));
     assert!(samples.time("submit", &mut client, json!({})).starts_with("Solved"));
     std::thread::sleep(Duration::from_millis(1200));
-    samples.add("idle after all calls, MB", client.memory_kb("VmRSS") as f64 / 1024.0);
+    samples.add("idle after all calls, MB", memory_kb(&client.server, "VmRSS") as f64 / 1024.0);
 }
 
 /// The same steps without fixbay, and without a sandbox: a worktree, and Go with its own warm cache.

@@ -87,7 +87,17 @@ impl Server {
             })
         };
         let arrived = Instant::now();
-        let Ok(turn) = timeout(self.call_limit, self.take_turn()).await else { return too_slow() };
+        let ready = async {
+            let (turn, episode, name) =
+                (self.take_turn().await, self.episode.clone(), name.clone());
+            // A call that gives up here has held no core, and lets the next one go ahead. If
+            // preparation fails, the call itself says so.
+            if self.episode.needs_preparation(&name) {
+                let _ = spawn_blocking(move || episode.environment_for(&name).map(drop)).await;
+            }
+            turn
+        };
+        let Ok(turn) = timeout(self.call_limit, ready).await else { return too_slow() };
         let (limit, server) = (self.call_limit.saturating_sub(arrived.elapsed()), self.clone());
         let answered = async move {
             let core = server.episode.core_for(&name).await;

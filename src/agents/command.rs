@@ -59,8 +59,9 @@ impl Program {
         // Nothing near the agent's folder leads to the run's, which holds the answers.
         let home = tempfile::Builder::new().prefix("fixbay-agent-").tempdir()?;
         fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        let [config_path, prompt_path, work] =
-            ["config.json", "prompt.txt", "work"].map(|name| home.path().join(name));
+        let (work, prompt_path) = (home.path().join("work"), home.path().join("prompt.txt"));
+        let config_path = work.join(presets::CONFIG);
+        fs::create_dir_all(config_path.parent().unwrap_or(&work))?;
         let (model, base_url) = (self.model.as_deref(), self.base_url.as_deref());
         let launch = match self.preset {
             Some(preset) => {
@@ -78,7 +79,6 @@ impl Program {
         );
         fs::write(&config_path, launch.config.to_string())?;
         fs::write(&prompt_path, &prompt)?;
-        fs::create_dir(&work)?;
 
         let (mut printed, writer) = io::pipe()?;
         let mut command = Command::new("sh");

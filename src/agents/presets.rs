@@ -11,6 +11,9 @@ const SERVER: &str = "fixbay";
 /// Longer than any call, time in the queue included.
 const CALL_SECONDS: u64 = 86_400;
 
+/// In the agent's working folder. Only Gemini CLI cares where.
+pub const CONFIG: &str = ".gemini/settings.json";
+
 /// What an agent is started for.
 pub struct Occasion<'a> {
     pub url: &'a str,
@@ -108,11 +111,8 @@ fn codex(occasion: &Occasion) -> Launch {
 }
 
 fn gemini(occasion: &Occasion) -> Launch {
-    // The system's settings outrank the user's.
-    let mut env = vec![
-        ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", occasion.config_path.display().to_string()),
-        ("GEMINI_CLI_TRUST_WORKSPACE", "true".into()),
-    ];
+    // It reads the settings of its working folder only if it trusts that.
+    let mut env = vec![("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
     env.extend(occasion.base_url.map(|url| ("GOOGLE_GEMINI_BASE_URL", url.into())));
     let mut config = json!({
         "mcpServers": { SERVER: { "httpUrl": occasion.url, "trust": true, "timeout": CALL_SECONDS * 1000 } },

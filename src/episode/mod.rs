@@ -164,6 +164,16 @@ impl Episode {
         Ok(())
     }
 
+    pub fn needs_preparation(&self, tool: &str) -> bool {
+        self.tools().named(tool).is_ok_and(|tool| tool.needs_toolchain)
+    }
+
+    /// Waiting for it holds up no other call, and is not charged to the agent.
+    pub fn environment_for(&self, tool: &str) -> Result<Option<Environment>> {
+        let _waiting = self.clock.pause();
+        self.needs_preparation(tool).then(|| self.prepared.environment()).transpose()
+    }
+
     /// Waits for a core if the tool needs one. The wait is not charged.
     pub async fn core_for(&self, tool: &str) -> Option<Core> {
         let _waiting = self.clock.pause();
@@ -183,14 +193,8 @@ impl Episode {
 
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
-        // Waiting for preparation holds up no other call, and is not charged to the agent.
+        let (tool, environment) = (self.tools().named(name), self.environment_for(name)?);
         let waiting = self.clock.pause();
-        let tool = self.tools().named(name);
-        let environment = tool
-            .as_ref()
-            .is_ok_and(|tool| tool.needs_toolchain)
-            .then(|| self.prepared.environment())
-            .transpose()?;
         let mut locked = self.lock()?;
         drop(waiting);
         self.clock.start();

@@ -63,15 +63,15 @@ impl Client {
     pub fn call(&mut self, tool: &str, arguments: Value) -> String {
         text(&self.request("tools/call", json!({ "name": tool, "arguments": arguments })))
     }
+}
 
-    /// A field of the server's /proc/PID/status, in kB.
-    pub fn memory_kb(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.server.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
-            .unwrap()
-    }
+/// A field of /proc/PID/status, in kB.
+pub fn memory_kb(process: &Child, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
+        .unwrap()
 }
 
 pub fn text(result: &Value) -> String {

@@ -32,7 +32,7 @@ fn solves_with_no_tool_of_its_own(preset: &str, base_url: &str) {
     let offered = std::fs::read_to_string(folder.path("tools")).unwrap();
     let own: BTreeSet<_> = offered
         .lines()
-        .filter(|tool| !tool.contains("fixbay") && !HARMLESS.contains(tool))
+        .filter(|tool| !tool.contains("fixbay") && !HARMLESS.iter().any(|it| tool.ends_with(it)))
         .collect();
     assert_eq!(own, BTreeSet::new());
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::client::Client;
+use crate::client::{Client, memory_kb};
 use crate::harness::*;
 
 pub const TIGHT: [&str; 8] =
@@ -64,11 +64,14 @@ fn each_abuse_ends_at_its_limit_and_is_the_agents_failure() {
         for (imports, body, limit) in ABUSES {
             let mut client = folder.serve(&calc(&[]), &TIGHT);
             abuse(&mut client, imports, body);
-            let before = client.memory_kb("VmHWM");
+            let before = memory_kb(&client.server, "VmHWM");
             assert_has(&client.call("go_test_visible", json!({})), limit);
             assert_has(&client.call("submit", json!({})), "Not solved. Score: 0.");
             assert_verdict(&folder.results().pop().unwrap(), "unsolved", limit);
-            assert!(client.memory_kb("VmHWM") < before + 30_000, "the server grew with: {body}");
+            assert!(
+                memory_kb(&client.server, "VmHWM") < before + 30_000,
+                "the server grew with: {body}"
+            );
         }
         bystander.call("edit_file", json!({ "path": "calc.go", "new_text": FIXED }));
         assert_has(&bystander.call("submit", json!({})), "Solved");
