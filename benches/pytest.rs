@@ -55,6 +55,7 @@ fn main() {
         }
         let targets = row["all_FAIL_TO_PASS"].as_array().unwrap().iter().flat_map(Value::as_str);
         let mut bare = Command::new(python);
+        bare.env_remove("PYTHONDONTWRITEBYTECODE");
         bare.args(["-m", "pytest"])
             .args(targets)
             .current_dir(&tree)
