@@ -279,6 +279,12 @@ fn both_layouts_test_the_agents_tree_and_hide_the_future_under_both_back_ends() 
             assert_has(&client.call("submit", json!({})), "Solved");
             assert_eq!(folder.results().pop().unwrap()["sandbox"], sandbox);
         }
+        // A built file is in the way, which must not turn a failure into an error.
+        assert_verdict(
+            &folder.submit(&row, &[("src/calc/generated.py/inside.py", "x = 1")], &[]),
+            "unsolved",
+            "Tests fail",
+        );
     }
     let layers = std::fs::read_dir(folder.cache.join("v1/layers")).unwrap().flatten();
     assert_eq!(layers.filter(|entry| entry.path().join("files/bin/bash").exists()).count(), 1);

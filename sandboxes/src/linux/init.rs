@@ -65,7 +65,11 @@ fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStre
         wire::send_descriptors(socket, &[listener.as_fd()]).at(Step::Network)?;
     }
     mounts::name_the_host(command).at(Step::Place)?;
-    command.placements.iter().try_for_each(place).at(Step::Place)?;
+    command
+        .placements
+        .iter()
+        .try_for_each(|placement| place(placement, &command.tree))
+        .at(Step::Place)?;
     command.covers.iter().try_for_each(mounts::cover).at(Step::Mount)?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).at(Step::Confine)?;
 
@@ -86,8 +90,17 @@ fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStre
     Ok(finished)
 }
 
-fn place(placement: &Placement) -> io::Result<()> {
+fn place(placement: &Placement, tree: &str) -> io::Result<()> {
     let path = Path::new(&placement.path);
+    // The layers beneath the tree have files that its owner knows nothing of. Were one of them in
+    // the way, a submission could turn its failure into fixbay's.
+    let folders =
+        path.ancestors().skip(1).filter(|folder| !tree.is_empty() && folder.starts_with(tree));
+    for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+        if fs::symlink_metadata(folder).is_ok_and(|found| !found.is_dir()) {
+            fs::remove_file(folder)?;
+        }
+    }
     let is_folder = placement.file.as_ref().is_some_and(|file| file.kind == Kind::Submodule);
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() && is_folder => return Ok(()),
