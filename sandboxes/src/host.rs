@@ -129,3 +129,9 @@ pub fn is_nearly_full(folder: &Path) -> bool {
     rustix::fs::statvfs(folder)
         .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 256 << 20 || has_few_files(&disk))
 }
+
+/// Gives the program a session of its own, where it has no terminal to wait on.
+pub fn detach(command: &mut Command) {
+    // SAFETY: one system call, which is safe between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}

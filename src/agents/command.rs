@@ -2,29 +2,32 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
+
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::Excerpt;
+use fixbay_sandboxes::{Excerpt, host};
 use fixbay_tools::reply::shorten;
 
 use super::options::AgentOptions;
 use super::presets::{self, Launch, Occasion, Preset};
+use super::provider::FULL_CONTEXT;
 use super::without_keys;
-use crate::episode::Episode;
+use crate::episode::{Episode, Record};
 use crate::http::Private;
 use crate::results::Ending;
 use crate::{BadInput, durable};
 
-/// Standard input is a pipe from fixbay. When that closes, however fixbay ends, the agent and all
-/// that it started are killed, so that none goes on spending tokens.
-const KEEPER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) > /dev/null 2>&1 & exec "$@" 3<&- < "$FIXBAY_PROMPT_FILE""#;
+/// Standard input is a pipe from fixbay. When that closes, however fixbay ends, the agent's whole
+/// session is killed, so that none goes on spending tokens.
+const KEEPER: &str = r#"exec 3<&0; (read -r _ <&3; pkill -KILL -s 0; kill -KILL 0) > /dev/null 2>&1 & exec "$@" 3<&- < "$FIXBAY_PROMPT_FILE""#;
 
 const OUTPUT: &str = "agent.txt";
 const OUTPUT_BYTES: usize = 4 << 20;
+/// Linux starts no program with a variable of 128 KB.
+const MAX_VARIABLE_BYTES: usize = 100_000;
 const CHECK_PERIOD: Duration = Duration::from_millis(50);
 
 /// How long an agent may go on after its verdict, to say its last words.
@@ -82,12 +85,13 @@ impl Program {
 
         let (mut printed, writer) = io::pipe()?;
         let mut command = Command::new("sh");
-        command.args(["-c", KEEPER, "sh"]).args(launch.argv).envs(launch.env).process_group(0);
+        command.args(["-c", KEEPER, "sh"]).args(launch.argv).envs(launch.env);
+        host::detach(&mut command);
         command
             .env("FIXBAY_MCP_URL", &guest.url)
             .env("FIXBAY_MCP_CONFIG", config_path)
             .env("FIXBAY_PROMPT_FILE", prompt_path)
-            .env("FIXBAY_PROMPT", prompt);
+            .envs((prompt.len() <= MAX_VARIABLE_BYTES).then_some(("FIXBAY_PROMPT", prompt)));
         command
             .envs(model.map(|name| ("FIXBAY_MODEL", name)))
             .envs(base_url.map(|url| ("FIXBAY_BASE_URL", url)));
@@ -133,12 +137,19 @@ impl Program {
         durable::write(&episode.folder.path().join(OUTPUT), &output)?;
 
         let last_words = shorten(output.trim().lines().last().unwrap_or("it printed nothing"), 300);
+        let has_called = episode.records()?.iter().any(|record| matches!(record, Record::Call(_)));
+        let is_context_full =
+            FULL_CONTEXT.iter().any(|sign| last_words.to_lowercase().contains(sign));
         match status.map(|status| (status, status.code())) {
-            Some((_, Some(126 | 127))) if !guest.has_called() => {
+            Some((_, Some(126 | 127))) if !has_called => {
                 bail!(BadInput(format!("--agent-cmd cannot be started: {last_words}")))
             }
-            _ if !guest.has_called() => bail!("the agent never connected: {last_words}"),
+            // Clients connect before they ask their model, so only a call shows that it answered.
+            _ if !has_called => bail!("the agent made no call: {last_words}"),
             _ if episode.progress()?.ending.is_some() => Ok(()),
+            Some((status, _)) if !status.success() && is_context_full => {
+                episode.end(Ending::OutOfContext)
+            }
             Some((status, _)) if !status.success() => {
                 bail!("the agent failed with {status}: {last_words}")
             }

@@ -7,6 +7,7 @@ mod options;
 mod presets;
 mod provider;
 pub mod scripted;
+mod turns;
 
 use std::sync::Arc;
 

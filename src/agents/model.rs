@@ -2,34 +2,25 @@
 //! interruption the model goes on from its last reply.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::Cancel;
-use genai::chat::{
-    CacheControl, ChatMessage, ChatOptions, ChatRequest, ContentPart, MessageContent, Tool,
-    ToolCall, ToolResponse,
-};
+use genai::chat::{CacheControl, ChatMessage, ChatOptions, ChatRequest, Tool};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use super::options::{AgentOptions, Api, Price};
 use super::provider::{Answer, Provider};
-use crate::episode::{AskedCall, Episode, Record, Turn};
+use super::turns;
+use crate::episode::{Episode, Record, Turn};
 use crate::results::{Ending, Usage};
 use crate::settings::Setting;
 
 const SYSTEM: &str = "You are an engineer who fixes bugs. Work only through the tools, and call submit when the fix is complete.";
-const NO_CALL: &str =
-    "That reply had no tool call. Go on with a tool, or call submit if you are done.";
-const BAD_CALL: &str = "That tool call could not be read, and nothing was done. Make it again, with one JSON object for its arguments.";
 const SHORTENED: &str = "[Your earliest turns were removed to make room. Your changes to the files are all still there.]";
 
 /// After this many turns in a row without a call, the model is taken to have finished.
 const MAX_IDLE_TURNS: usize = 3;
-
-/// Anthropic charges this much more for input that it writes to its cache.
-const CACHE_WRITE_SURCHARGE: f64 = 0.25;
 
 pub struct Model {
     provider: Provider,
@@ -111,44 +102,66 @@ impl Model {
             }
 
             show(format!("turn {}: the model is writing", number + 1));
-            let turn = match self.ask(episode, &exchanges, dropped)? {
-                None => return episode.end(Ending::OutOfTime),
-                Some(Answer::ContextFull) if number == 0 => {
+            let (request, options) = self.request(episode, &exchanges, dropped);
+            // Only an answer shows whether the model was slow or its server was down, so a request
+            // may outlast the episode's time.
+            let answer = self.provider.ask(&request, options, &episode.clock);
+            let turn = match self.runtime.block_on(answer)? {
+                Answer::ContextFull if number == 0 => {
                     bail!("the model's context window cannot hold the statement and the tools")
                 }
-                Some(Answer::ContextFull) if number - dropped <= 1 => {
+                Answer::ContextFull if number - dropped <= 1 => {
                     return episode.end(Ending::OutOfContext);
                 }
-                Some(Answer::ContextFull) => {
+                Answer::ContextFull => {
                     dropped += (number - dropped) / 2;
                     continue;
                 }
-                Some(answer) => self.turn_from(answer, episode),
+                Answer::Reply(reply) => self.checked(turns::of_reply(*reply, self.price))?,
+                Answer::Irregular(Value::Null) => turns::unreadable(self.needs_cost),
+                Answer::Irregular(body) => self.checked(turns::of_body(&body, self.price))?,
             };
+            let turn =
+                Turn { time: jiff::Timestamp::now(), seconds: episode.clock.seconds(), ..turn };
             episode.log_turn(turn.clone())?;
-            if self.needs_cost && turn.usage.cost.is_none() {
-                bail!(self.provider.give_up(
-                    "--max-cost needs --price, since this server does not report its cost".into()
-                ));
-            }
             exchanges.push((turn, Vec::new()));
         }
     }
 
-    /// `None` if the episode's time ran out in the middle of a request that did not fail.
-    fn ask(
+    /// A budget that cannot be kept stops the run.
+    fn checked(&self, turn: Turn) -> Result<Turn> {
+        let lack = match turn.usage {
+            Usage { tokens_in: 0, .. } if self.max_tokens.is_some() => {
+                "--max-tokens cannot be kept, since this server does not count tokens"
+            }
+            Usage { cost: None, .. } if self.needs_cost && self.price.is_some() => {
+                "--max-cost cannot be kept, since this server does not count tokens"
+            }
+            Usage { cost: None, .. } if self.needs_cost => {
+                "--max-cost needs --price, since this server does not report its cost; add it, in a new --out"
+            }
+            _ => return Ok(turn),
+        };
+        bail!(self.provider.give_up(lack.into()))
+    }
+
+    fn request(
         &self,
         episode: &Episode,
         exchanges: &[Exchange],
         dropped: usize,
-    ) -> Result<Option<Answer>> {
+    ) -> (ChatRequest, ChatOptions) {
         let statement = &episode.brief.statement;
         let mut messages = vec![ChatMessage::user(if dropped > 0 {
             format!("{statement}\n\n{SHORTENED}")
         } else {
             statement.clone()
         })];
-        messages.extend(exchanges[dropped..].iter().flat_map(messages_of));
+        messages.extend(
+            exchanges[dropped..]
+                .iter()
+                .flat_map(|(turn, replies)| turns::messages_of(turn, replies)),
+        );
         if self.provider.api == Api::Anthropic
             && let Some(last) = messages.last_mut()
         {
@@ -165,128 +178,8 @@ impl Model {
             temperature: facts.temperature,
             seed: facts.seed,
             max_tokens: self.max_output,
-            capture_raw_body: Some(true),
             ..ChatOptions::default()
         };
-        self.runtime.block_on(async {
-            let out_of_time = async {
-                while !episode.is_out_of_time() {
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                }
-            };
-            tokio::select! {
-                answer = self.provider.ask(&request, &options, &episode.clock) => answer.map(Some),
-                // A server that never answers has failed, and the model has not.
-                () = out_of_time => match exchanges.is_empty() {
-                    true => bail!("the model's server gave no reply in the episode's whole time"),
-                    false => Ok(None),
-                },
-            }
-        })
+        (request, options)
     }
-
-    fn turn_from(&self, answer: Answer, episode: &Episode) -> Turn {
-        let mut turn = Turn {
-            time: jiff::Timestamp::now(),
-            seconds: episode.clock.seconds(),
-            ..Turn::default()
-        };
-        let count = |tokens: Option<i32>| tokens.map_or(0, |tokens| tokens.max(0) as u64);
-        let (body, mut written_to_cache) = (Value::Null, 0);
-        let body = match answer {
-            Answer::Reply(reply) => {
-                let details = reply.usage.prompt_tokens_details.clone().unwrap_or_default();
-                (turn.usage.tokens_in, turn.usage.tokens_out) =
-                    (count(reply.usage.prompt_tokens), count(reply.usage.completion_tokens));
-                (turn.usage.tokens_cached, written_to_cache) =
-                    (count(details.cached_tokens), count(details.cache_creation_tokens));
-                (turn.text, turn.reasoning) =
-                    (reply.content.texts().join("\n"), reply.reasoning_content.clone());
-                let asked = |(index, call): (usize, &ToolCall)| {
-                    let id = Some(call.call_id.clone())
-                        .filter(|id| !id.is_empty())
-                        .unwrap_or(format!("call{index}"));
-                    Some(AskedCall {
-                        id,
-                        tool: call.fn_name.clone(),
-                        arguments: call.fn_arguments.as_object()?.clone(),
-                    })
-                };
-                let calls: Option<Vec<_>> =
-                    reply.content.tool_calls().into_iter().enumerate().map(asked).collect();
-                turn.advice = calls
-                    .as_ref()
-                    .map_or(Some(BAD_CALL), |calls| calls.is_empty().then_some(NO_CALL))
-                    .map(String::from);
-                turn.calls = calls.unwrap_or_default();
-                let hidden = reply.content.iter().filter(|part| {
-                    !matches!(part, ContentPart::Text(_) | ContentPart::ToolCall(_))
-                });
-                turn.to_echo = hidden.flat_map(serde_json::to_value).collect();
-                reply.captured_raw_body.unwrap_or(body)
-            }
-            Answer::Malformed(body) => {
-                let (message, tokens) = (&body["choices"][0]["message"], |name: &str| {
-                    body["usage"][name].as_u64().unwrap_or(0)
-                });
-                (turn.usage.tokens_in, turn.usage.tokens_out) =
-                    (tokens("prompt_tokens"), tokens("completion_tokens"));
-                let calls = message["tool_calls"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(|call| format!("\n{}", call["function"]));
-                turn.text = message["content"].as_str().unwrap_or_default().to_owned()
-                    + &calls.collect::<String>();
-                turn.advice = Some(BAD_CALL.into());
-                body
-            }
-            Answer::ContextFull => body,
-        };
-        let Usage { tokens_in, tokens_out, tokens_cached, .. } = turn.usage;
-        let priced = self.price.map(|price| {
-            let fresh = tokens_in.saturating_sub(tokens_cached) as f64
-                + written_to_cache as f64 * CACHE_WRITE_SURCHARGE;
-            (fresh * price.input
-                + tokens_cached as f64 * price.cached
-                + tokens_out as f64 * price.output)
-                / 1e6
-        });
-        turn.usage = Usage {
-            turns: 1,
-            cost: priced
-                .or(body["usage"]["cost"].as_f64())
-                .or(body.is_null().then_some(0.0).filter(|_| self.needs_cost)),
-            ..turn.usage
-        };
-        turn
-    }
-}
-
-fn messages_of((turn, replies): &Exchange) -> [ChatMessage; 2] {
-    // Some providers want their signed reasoning back, and none takes an empty message.
-    let mut parts: Vec<ContentPart> =
-        turn.to_echo.iter().cloned().flat_map(serde_json::from_value).collect();
-    match turn.text.trim() {
-        "" if turn.calls.is_empty() => parts.push("(nothing)".into()),
-        "" => {}
-        text => parts.push(text.into()),
-    }
-    parts.extend(turn.calls.iter().map(|call| {
-        ContentPart::ToolCall(ToolCall {
-            call_id: call.id.clone(),
-            fn_name: call.tool.clone(),
-            fn_arguments: call.arguments.clone().into(),
-            thought_signatures: None,
-        })
-    }));
-    let content = MessageContent::from_parts(parts);
-    let reasoning = turn.reasoning.clone().filter(|_| !content.contains_reasoning_content());
-    let responses =
-        turn.calls.iter().zip(replies).map(|(call, reply)| ToolResponse::new(&call.id, reply));
-    let answer = turn
-        .advice
-        .as_ref()
-        .map_or_else(|| responses.collect::<Vec<_>>().into(), ChatMessage::user);
-    [ChatMessage::assistant(content).with_reasoning_content(reasoning), answer]
 }

@@ -116,6 +116,9 @@ pub struct AgentOptions {
     /// How often to try a failed request again
     #[arg(long, value_name = "N", default_value_t = 8, conflicts_with_all = LOOP_ONLY)]
     pub retries: u32,
+    /// How long one reply may take before the request counts as failed
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = clap::value_parser!(u64).range(1..1_000_000), conflicts_with_all = LOOP_ONLY)]
+    pub request_timeout: u64,
 }
 
 impl AgentOptions {
@@ -148,10 +151,8 @@ impl AgentOptions {
             (Some(Script::Gold), _) => "gold".into(),
             (Some(Script::Empty), _) => "empty".into(),
             (_, Some(command)) => {
-                let program = command
-                    .split_whitespace()
-                    .find(|word| !word.contains('='))
-                    .unwrap_or("command");
+                let mut words = shlex::Shlex::new(command);
+                let program = &words.find(|word| !word.contains('=')).unwrap_or("command".into());
                 program.rsplit('/').next().unwrap_or(program).into()
             }
             _ => self.model.clone().unwrap_or_default(),

@@ -7,24 +7,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use fixbay_tools::reply::shorten;
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatOptions, ChatRequest, ChatResponse};
+use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget, WebConfig, webc};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::options::{AgentOptions, Api};
 use super::without_keys;
 use crate::episode::Clock;
 use crate::{BadInput, download};
 
-/// A large model on a small machine can take this long over one reply.
-const REQUEST_LIMIT: Duration = Duration::from_secs(1800);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// A server that asks for a longer wait is as good as down.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// Servers have no common code for these two failures, only their words.
-const FULL_CONTEXT: [&str; 6] = [
+pub const FULL_CONTEXT: [&str; 6] = [
     "context length",
     "context_length",
     "context size",
@@ -42,14 +40,22 @@ const UNPARSED_CALL: [&str; 5] = [
 
 pub enum Answer {
     Reply(Box<ChatResponse>),
-    /// The model made a call that could not be read. The server's reply comes with it, if any.
-    Malformed(Value),
+    /// A reply whose calls the client or the server could not read, with its body if there is one.
+    Irregular(Value),
     ContextFull,
+}
+
+enum Failure {
+    /// It may pass. The server may say how long it wants to be left alone.
+    Passing(String, Option<Duration>),
+    /// The fault may be in this one conversation.
+    Refused(String),
 }
 
 pub struct Provider {
     client: Client,
     target: ServiceTarget,
+    model: String,
     url: String,
     pub api: Api,
     retries: u32,
@@ -85,15 +91,17 @@ impl Provider {
             key => key.unwrap_or("none".into()),
         };
         let web = WebConfig::default()
-            .with_timeout(REQUEST_LIMIT)
+            .with_timeout(Duration::from_secs(options.request_timeout))
             .with_connect_timeout(Duration::from_secs(30));
         Ok(Self {
             client: Client::builder().with_web_config(web).build()?,
             target: ServiceTarget {
                 endpoint: Endpoint::from_owned(url.as_str()),
                 auth: AuthData::Key(key),
-                model: ModelIden::new(kind, model),
+                // The client would take an ending such as `-medium` for a reasoning effort.
+                model: ModelIden::new(kind, format!("{model}-latest")),
             },
+            model: model.into(),
             url: download::shown(url.as_str()),
             api: options.api(),
             retries: options.retries,
@@ -111,9 +119,11 @@ impl Provider {
     pub async fn ask(
         &self,
         request: &ChatRequest,
-        options: &ChatOptions,
+        options: ChatOptions,
         clock: &Clock,
     ) -> Result<Answer> {
+        let options =
+            &options.with_capture_raw_body(true).with_extra_body(json!({ "model": self.model }));
         for tries in 0.. {
             if let Some(reason) = self.refusal.get() {
                 bail!(BadInput(reason.clone()));
@@ -124,7 +134,18 @@ impl Provider {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return Ok(answer);
                 }
-                Err(failure) => failure,
+                Err(Failure::Passing(failure, wait)) => (failure, wait),
+                Err(Failure::Refused(failure)) => {
+                    // One conversation that the server will not take must not stop the others.
+                    let plain = ChatRequest {
+                        messages: vec![ChatMessage::user("Say hello.")],
+                        ..request.clone()
+                    };
+                    match self.request(&plain, options).await? {
+                        Err(Failure::Refused(_)) => bail!(self.give_up(failure)),
+                        _ => bail!("the model's server refused a request: {failure}"),
+                    }
+                }
             };
             clock.refund(started.elapsed());
             // A server that has never answered is more likely misnamed than busy.
@@ -147,40 +168,32 @@ impl Provider {
         unreachable!("the loop only ends by returning")
     }
 
-    /// The inner error may pass, and comes with how long the server asks to be left alone.
+    /// The outer error means that no request can succeed.
     async fn request(
         &self,
         request: &ChatRequest,
         options: &ChatOptions,
-    ) -> Result<Result<Answer, (String, Option<Duration>)>> {
+    ) -> Result<Result<Answer, Failure>> {
         let describe = |what: String| shorten(&without_keys(&what), 500).into_owned();
+        let passing = |what: String| Ok(Err(Failure::Passing(describe(what), None)));
+        let no_reply = |body: &Value| passing(format!("{} sent no reply: {body}", self.url));
         let (status, body, headers) = match self
             .client
             .exec_chat(self.target.clone(), request.clone(), Some(options))
             .await
         {
             Ok(reply) => {
-                // Some gateways report an outage with status 200.
-                let body = reply.captured_raw_body.as_ref().unwrap_or(&Value::Null);
-                let is_reply = body["choices"][0]["message"].is_object()
-                    && body["choices"][0]["error"].is_null()
-                    || body["content"].is_array();
-                return Ok(if is_reply {
-                    Ok(Answer::Reply(Box::new(reply)))
+                return match reply.captured_raw_body.as_ref().unwrap_or(&Value::Null) {
+                    body if is_reply(body) => Ok(Ok(Answer::Reply(Box::new(reply)))),
+                    body => no_reply(body),
+                };
+            }
+            Err(genai::Error::ChatResponseGeneration { response_body: body, .. }) => {
+                return if is_reply(&body) {
+                    Ok(Ok(Answer::Irregular(*body)))
                 } else {
-                    Err((describe(format!("{} sent no reply: {body}", self.url)), None))
-                });
-            }
-            Err(genai::Error::ChatResponseGeneration { response_body, .. })
-                if response_body["choices"][0]["message"].is_object() =>
-            {
-                return Ok(Ok(Answer::Malformed(*response_body)));
-            }
-            Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
-                return Ok(Err((
-                    describe(format!("{} sent no reply: {response_body}", self.url)),
-                    None,
-                )));
+                    no_reply(&body)
+                };
             }
             Err(genai::Error::WebModelCall {
                 webc_error: webc::Error::ResponseFailedStatus { status, body, headers },
@@ -188,9 +201,9 @@ impl Provider {
             }) => (status, body, headers),
             Err(genai::Error::WebModelCall { webc_error: webc::Error::Reqwest(error), .. }) => {
                 let cause = anyhow::Error::new(error.without_url());
-                return Ok(Err((describe(format!("{}: {}", self.url, cause.root_cause())), None)));
+                return passing(format!("{}: {}", self.url, cause.root_cause()));
             }
-            Err(other) => return Ok(Err((describe(other.to_string()), None))),
+            Err(other) => return passing(other.to_string()),
         };
         let parsed: Value = serde_json::from_str(&body).unwrap_or_default();
         let message = [&parsed["error"]["message"], &parsed["error"], &parsed["message"]]
@@ -202,15 +215,22 @@ impl Provider {
         let wait =
             headers.get("retry-after").and_then(|value| download::wait_in(value.to_str().ok()?));
         Ok(match status.as_u16() {
-            401..=405 => bail!(self.give_up(failure)),
+            401 | 402 | 404 | 405 => bail!(self.give_up(failure)),
             429 if says(&["insufficient_quota"]) => bail!(self.give_up(failure)),
-            413 => Ok(Answer::ContextFull),
-            400 | 422 | 500 if says(&FULL_CONTEXT) => Ok(Answer::ContextFull),
-            400 | 500 if says(&UNPARSED_CALL) => Ok(Answer::Malformed(Value::Null)),
-            408 | 409 | 429 | 500.. => Err((failure, wait)),
-            // Before any answer, the fault is in what every request has, such as tools.
-            _ if !self.has_answered.load(Ordering::Relaxed) => bail!(self.give_up(failure)),
-            _ => bail!("the model's server refused a request: {failure}"),
+            // With status 500, llama.cpp means the memory that all its requests share.
+            400 | 413 | 422 if says(&FULL_CONTEXT) => Ok(Answer::ContextFull),
+            400 | 500 if says(&UNPARSED_CALL) => Ok(Answer::Irregular(Value::Null)),
+            408 | 409 | 429 | 500.. => Err(Failure::Passing(failure, wait)),
+            _ => Err(Failure::Refused(failure)),
         })
     }
+}
+
+/// Some servers report an outage with status 200.
+fn is_reply(body: &Value) -> bool {
+    let choice = &body["choices"][0];
+    (choice["message"].is_object() || body["content"].is_array())
+        && body["error"].is_null()
+        && choice["error"].is_null()
+        && !matches!(choice["finish_reason"].as_str(), Some("error" | "abort"))
 }

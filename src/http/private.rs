@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
@@ -15,14 +15,12 @@ use super::{CALL_LIMIT, Hosts, Refusal, answer_mcp, guard, new_secret, without_d
 use crate::episode::Episode;
 use crate::mcp::Server;
 
-/// Each episode by its secret, and whether its agent has been in touch.
+/// Each episode by its secret.
 #[derive(Clone, Default)]
-struct Guests(Arc<Mutex<HashMap<String, Place>>>);
-
-type Place = (Server, Arc<AtomicBool>);
+struct Guests(Arc<Mutex<HashMap<String, Server>>>);
 
 impl Guests {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Place>> {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Server>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -37,7 +35,7 @@ pub struct Private {
 pub struct Guest {
     pub url: String,
     secret: String,
-    has_called: Arc<AtomicBool>,
+
     guests: Guests,
 }
 
@@ -56,14 +54,11 @@ impl Private {
     }
 
     pub fn admit(&self, episode: Arc<Episode>) -> Guest {
-        let (secret, has_called) = (new_secret(), Arc::<AtomicBool>::default());
-        self.guests
-            .all()
-            .insert(secret.clone(), (Server::new(episode, CALL_LIMIT), has_called.clone()));
+        let secret = new_secret();
+        self.guests.all().insert(secret.clone(), Server::new(episode, CALL_LIMIT));
         Guest {
             url: format!("http://{}/{secret}/mcp", self.address),
             secret,
-            has_called,
             guests: self.guests.clone(),
         }
     }
@@ -74,16 +69,9 @@ async fn answer(
     Path(secret): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let (server, has_called) =
-        guests.all().get(&secret).cloned().ok_or_else(Refusal::no_episode)?;
-    has_called.store(true, Ordering::Relaxed);
-    Ok(answer_mcp(server, request).await)
-}
+    let server = guests.all().get(&secret).cloned().ok_or_else(Refusal::no_episode)?;
 
-impl Guest {
-    pub fn has_called(&self) -> bool {
-        self.has_called.load(Ordering::Relaxed)
-    }
+    Ok(answer_mcp(server, request).await)
 }
 
 impl Drop for Guest {

@@ -90,7 +90,7 @@ fn a_clumsy_model_on_a_shaky_server_still_gets_its_verdict() {
         .unwrap()
         .iter()
         .for_each(|(name, value)| assert_eq!(result[name], *value, "{name}"));
-    assert!((result["cost"].as_f64().unwrap() - 0.0126).abs() < 1e-9, "{result}");
+    assert!((result["cost"].as_f64().unwrap() - 0.012).abs() < 1e-9, "{result}");
 
     let last = requests.lock().unwrap().pop().unwrap();
     assert_eq!(
@@ -149,7 +149,7 @@ fn waiting_for_a_server_is_not_charged_and_a_slow_model_is() {
 
     let (url, _) = json_server(|_, body| {
         std::thread::sleep(std::time::Duration::from_secs(
-            if body["messages"].as_array().unwrap().len() > 2 { 20 } else { 0 },
+            if body["messages"].as_array().unwrap().len() > 2 { 5 } else { 0 },
         ));
         reply("", &[fix()])
     });
@@ -159,6 +159,80 @@ fn waiting_for_a_server_is_not_charged_and_a_slow_model_is() {
         (&folder.results()[0]["ended"], &folder.results()[0]["reward"]),
         (&json!("out_of_time"), &json!(1))
     );
+
+    // A server that hangs past the episode's time has failed, and its model has not.
+    let folder = Folder::new();
+    evaluate(&folder, &url, &["--max-seconds=2", "--request-timeout=3", "--retries=0"])
+        .failed(1, "timed out");
+    assert_eq!(folder.results()[0]["status"], "error");
+}
+
+#[test]
+fn the_model_is_asked_for_by_its_name_as_typed() {
+    for (name, api) in [
+        ("mistral-medium", "openai"),
+        ("team::qwen3-max", "openai"),
+        ("claude-x-high", "anthropic"),
+    ] {
+        let ((url, requests), folder) = (scripted(vec![failure(401, "no")]), Folder::new());
+        folder.write_rows("tasks.jsonl", &[calc(&[])]);
+        folder
+            .run(&["run", "tasks.jsonl", "--model", name, "--api", api, "--base-url", &url])
+            .failed(2, "401");
+        let request = requests.lock().unwrap().remove(0);
+        assert_eq!(request["model"], name);
+        assert!(
+            ["reasoning_effort", "thinking", "output_config"]
+                .iter()
+                .all(|it| request[it].is_null()),
+            "{request}"
+        );
+    }
+}
+
+#[test]
+fn a_servers_quirks_are_not_held_against_its_model() {
+    let aborted =
+        json!({ "choices": [{ "message": { "content": "" }, "finish_reason": "error" }] });
+    let (url, requests) = scripted(vec![
+        reply("", &[call("edit file<|end|>", "{}")]),
+        failure(500, "Context size has been exceeded."),
+        reply("", &[fix()]),
+        (200, aborted.to_string().into()),
+        reply("", &[call("submit", "")]),
+    ]);
+    let folder = Folder::new();
+    evaluate(&folder, &url, &[]).succeeded();
+    let result = &folder.results()[0];
+    assert_eq!(
+        (&result["ended"], &result["turns"], &result["reward"]),
+        (&json!("submitted"), &json!(3), &json!(1))
+    );
+    assert!(!requests.lock().unwrap()[4].to_string().contains(r#""name":"edit file"#));
+
+    let uncounted = json!({ "choices": [{ "message": { "content": "Hm." } }] });
+    let (url, _) = scripted(vec![(200, uncounted.to_string().into())]);
+    for budget in [&["--max-tokens=9"][..], &["--max-cost=1", "--price=1,1"]] {
+        evaluate(&Folder::new(), &url, budget).failed(2, "does not count tokens");
+    }
+}
+
+#[test]
+fn a_refused_conversation_stops_only_its_own_episode() {
+    let (url, _) = json_server(|_, body| {
+        match body["seed"] == 0 && body.to_string().contains("Double is wrong") {
+            true => failure(403, "flagged"),
+            false => reply("", &[fix(), call("submit", "{}")]),
+        }
+    });
+    let folder = Folder::new();
+    evaluate(&folder, &url, &["--seed=0", "--samples=2", "--jobs=1"]).failed(1, "flagged");
+    let statuses: Vec<_> = folder.results().iter().map(|it| it["status"].clone()).collect();
+    assert_eq!(statuses, ["error", "solved"]);
+
+    let (url, _) =
+        scripted(vec![reply("", &[fix()]), failure(400, "Your credit balance is too low.")]);
+    evaluate(&Folder::new(), &url, &["--samples=3"]).failed(2, "credit balance");
 }
 
 #[test]
