@@ -32,6 +32,10 @@ MAX_RETRIES = 5
 FILTERS = ("--task", "--level", "--status")
 
 
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def pack(folder: Path) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -114,10 +118,12 @@ def main() -> int:
     )
     pending = {}
     for repository, ids in sorted(by_repository.items(), key=lambda item: -len(item[1])):
-        folder = given.out / hashlib.sha256(repository.encode()).hexdigest()[:16]
-        pending[
-            remote.remote(f"{mark.read_text()}/{folder.name}", tasks, options + ids, pack(folder))
-        ] = (repository, folder)
+        folder = given.out / digest(repository.encode())
+        # A node's own copy is of use only if it grew from the results that are here now.
+        results = folder / "results.jsonl"
+        start = digest(results.read_bytes() if results.exists() else b"")
+        part = f"{mark.read_text()}/{folder.name}-{start}"
+        pending[remote.remote(part, tasks, options + ids, pack(folder))] = (repository, folder)
 
     worst = 0
     while pending:

@@ -16,7 +16,7 @@ use crate::episode::Episode;
 use crate::grading::{Expectations, Status, Validity, Verdict};
 use crate::prepare::Prepared;
 use crate::results::{Attempt, AttemptFolder, Outcome};
-use crate::runs::{RunFolder, episode_name};
+use crate::runs::{RunFolder, TaskFile, episode_name};
 use crate::settings::{EnvChoice, Setting};
 use crate::terminal::note;
 use crate::{BadInput, cache};
@@ -28,11 +28,19 @@ pub fn run(mut options: Run) -> Result<bool> {
         options.rules.max_calls.get_or_insert(0);
     }
     let agent = Agent::new(&options.agent, options.rules.setting)?;
-    let mut tasks = options.batch.selection.load(&options.batch.machine.settings)?;
+    let (mut tasks, all_ids) =
+        options.batch.selection.load_with_ids(&options.batch.machine.settings)?;
     tasks.retain(|task| options.shard.is_none_or(|shard| shard.holds(&task.id)));
     let (settings, samples) = (identity(&options), usize::from(options.samples));
     let out = options.out.clone().unwrap_or_else(|| default_folder(&options, &settings));
-    let folder = RunFolder::open(out, options.agent.name(), settings, &tasks, samples)?;
+    let folder = RunFolder::open(
+        out,
+        options.agent.name(),
+        settings,
+        TaskFile::with(all_ids),
+        &tasks,
+        samples,
+    )?;
 
     let (ids, finished): (Vec<String>, _) =
         (tasks.iter().map(|task| task.id.clone()).collect(), folder.finished()?);
@@ -123,11 +131,11 @@ fn play(
     let name = episode_name(&prepared.task.id, sample);
     let _claim = run.claim(&name)?;
     let folder = AttemptFolder::named(&run.0, &name)?;
-    match folder.outcome()? {
+    let had_error = match folder.outcome()? {
         Some(outcome) if outcome.reward.is_some() => return Ok(outcome),
-        Some(_) => folder.forget()?,
-        None => {}
-    }
+        Some(_) => folder.forget().map(|()| true)?,
+        None => false,
+    };
     let start = || {
         let model = options.agent.facts(options.rules.setting, sample);
         let attempt = Attempt {
@@ -152,8 +160,9 @@ fn play(
         {
             return episode.abandon(Verdict::new(Status::InvalidTask, &reason));
         }
-        if episode.progress()?.ending.is_none() {
-            if !agent.can_resume() && !episode.records()?.is_empty() {
+        let progress = episode.progress()?;
+        if progress.ending.is_none() || progress.is_handicapped && had_error {
+            if progress.ending.is_some() || !agent.can_resume() && !episode.records()?.is_empty() {
                 run.set_aside(&name)?;
                 episode = start()?;
             }

@@ -19,6 +19,8 @@ const TRAJECTORY: &str = "trajectory.json";
 pub struct Progress {
     pub ending: Option<Ending>,
     pub effort: Effort,
+    /// Whether a failure here would be no fault of the agent's.
+    pub is_handicapped: bool,
 }
 
 impl Episode {
@@ -26,7 +28,11 @@ impl Episode {
     pub fn progress(&self) -> Result<Progress> {
         let mut locked = self.lock()?;
         self.end_if_spent(&mut locked)?;
-        Ok(Progress { ending: locked.state.ending, effort: locked.state.effort() })
+        Ok(Progress {
+            ending: locked.state.ending,
+            effort: locked.state.effort(),
+            is_handicapped: locked.state.handicap().is_some(),
+        })
     }
 
     /// Takes no more changes. An episode that has already ended stays as it ended.
@@ -108,6 +114,12 @@ impl Episode {
             }
             graded => graded.unwrap_or_else(|error| Verdict::from_error(&error)),
         };
+        let verdict = match state.handicap() {
+            Some(handicap) if verdict.status == Status::Unsolved => {
+                Verdict::new(Status::Error, &handicap)
+            }
+            _ => verdict,
+        };
         // The submission is logged with its reply, which is still to come.
         let calls =
             effort.calls + u32::from(effort.ended == Ending::Submitted && !state.verdict_logged);
@@ -148,7 +160,7 @@ impl Episode {
             Status::Unsolved => "Not solved. Score: 0.",
             Status::Tampered => "Not solved: the test results were tampered with. Score: 0.",
             Status::InvalidTask => "No score: this task cannot be judged here.",
-            Status::Error => "No score: the grader failed.",
+            Status::Error => "No score: the server failed.",
         };
         let ended = match outcome.effort.ended {
             Ending::OutOfCalls => {

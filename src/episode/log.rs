@@ -21,6 +21,10 @@ pub enum Record {
     Call(Box<Call>),
     /// A reply from the built-in loop's model. The calls that it asks for follow it.
     Turn(Box<Turn>),
+    /// A call that fixbay failed to carry out.
+    Fault {
+        tool: String,
+    },
     /// No more changes are taken. The verdict may still be to come.
     End {
         how: Ending,

@@ -193,6 +193,18 @@ impl Episode {
 
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
+        self.try_call(name, arguments, cancel).inspect_err(|error| {
+            if !matches!(error.downcast_ref(), Some(SandboxError::Cancelled))
+                && let Ok(mut locked) = self.lock()
+                && locked.state.ending.is_none()
+            {
+                // What failed the call may fail this too, and the caller reports the first error.
+                let _ = locked.commit(&Record::Fault { tool: name.into() });
+            }
+        })
+    }
+
+    fn try_call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
         let (tool, environment) = (self.tools().named(name), self.environment_for(name)?);
         let waiting = self.clock.pause();
         let mut locked = self.lock()?;

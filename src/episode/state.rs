@@ -1,5 +1,6 @@
 //! An episode as its log describes it, locked against other threads and processes.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, MutexGuard};
@@ -20,6 +21,8 @@ pub struct State {
     /// The last logged call was answered with the verdict.
     pub verdict_logged: bool,
     pub usage: Option<Usage>,
+    /// The tools that fixbay failed to run, and that have not worked since.
+    failed_tools: BTreeSet<String>,
     clock: Arc<Clock>,
     log_length: u64,
     folder_synced: bool,
@@ -34,6 +37,7 @@ impl State {
             ending: None,
             verdict_logged: false,
             usage: None,
+            failed_tools: BTreeSet::new(),
             clock,
             log_length: 0,
             folder_synced: false,
@@ -49,10 +53,24 @@ impl State {
         }
     }
 
+    /// Why the agent did not have a fair try, if it did not.
+    pub fn handicap(&self) -> Option<String> {
+        let is_untouched = self.ending == Some(Ending::Expired) && self.calls == 0;
+        let fault = self
+            .failed_tools
+            .first()
+            .map(|tool| format!("The server failed to run {tool} for the agent."));
+        fault.or(is_untouched.then(|| "No agent made a call.".into()))
+    }
+
     fn apply(&mut self, record: &Record) -> Result<()> {
         match record {
             Record::End { how } => self.ending = Some(*how),
+            Record::Fault { tool } => drop(self.failed_tools.insert(tool.clone())),
             Record::Call(call) => {
+                if self.ending.is_none() {
+                    self.failed_tools.remove(&call.tool);
+                }
                 call.writes.apply(&mut self.tree, &mut self.leftovers)?;
                 (self.calls, self.verdict_logged) = (call.number, self.ending.is_some());
                 self.clock.reach(call.seconds);

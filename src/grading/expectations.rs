@@ -58,7 +58,7 @@ pub struct Expectations {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Detail {
     Go(go::Expected),
-    Python(python::Expected),
+    Python(Box<python::Expected>),
 }
 
 /// CodeWalk's two checks on a task, and the one that it leaves out.

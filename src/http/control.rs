@@ -1,6 +1,7 @@
 //! The routes of `serve --http`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, header};
@@ -16,6 +17,7 @@ use crate::cache;
 use crate::results::Ending;
 
 const MAX_CONTROL_BYTES: usize = 64 << 10;
+const BODY_LIMIT: Duration = Duration::from_secs(10);
 
 /// The routes, and the token that was made for them if none was given.
 pub fn router(
@@ -31,6 +33,10 @@ pub fn router(
         .route("/episodes/{id}/submit", routing::post(submit))
         .route_layer(middleware::from_fn_with_state(token_hash, check_token))
         .route("/episodes/{id}/{secret}/mcp", routing::any(mcp))
+        .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .method_not_allowed_fallback(async || {
+            Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
+        })
         .layer(middleware::from_fn_with_state(hosts, guard::check));
     (routes.with_state(hosted), made)
 }
@@ -77,8 +83,10 @@ async fn start(
             format!("the body may have {} KB", MAX_CONTROL_BYTES >> 10),
         )
     };
+    let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive".into());
+    let body = axum::body::to_bytes(request.into_body(), MAX_CONTROL_BYTES);
     let body =
-        axum::body::to_bytes(request.into_body(), MAX_CONTROL_BYTES).await.map_err(too_large)?;
+        tokio::time::timeout(BODY_LIMIT, body).await.map_err(too_slow)?.map_err(too_large)?;
     let Start { task } = serde_json::from_slice(&body).map_err(|error| {
         Refusal(StatusCode::BAD_REQUEST, format!("send {{\"task\": ID}}: {error}"))
     })?;
@@ -122,8 +130,11 @@ async fn submit(
     State(hosted): State<Arc<Hosted>>,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Refusal> {
-    Hosted::finish(find(&hosted, id.clone()).await?, Ending::Submitted).await?;
-    show(State(hosted), Path(id)).await
+    let finished = Hosted::finish(find(&hosted, id.clone()).await?, Ending::Submitted).await;
+    // If it was discarded meanwhile, that is the answer.
+    let shown = show(State(hosted), Path(id)).await?;
+    finished?;
+    Ok(shown)
 }
 
 async fn discard(

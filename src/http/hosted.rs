@@ -157,7 +157,7 @@ impl Hosted {
         self.all().remove(&episode.folder.name());
         spawn_blocking(move || {
             episode.release();
-            if !episode.folder.is_graded() {
+            if !episode.folder.is_graded() && episode.folder.path().exists() {
                 fs::remove_file(episode.folder.path().join(SECRET_HASH))?;
                 host::remove_tree(episode.folder.path())?;
             }

@@ -17,7 +17,8 @@ pub struct Run {
     pub folders: Vec<PathBuf>,
     /// How many episodes each task was to have. Without a plan, those that there are.
     pub planned: BTreeMap<String, usize>,
-    pub has_plan: bool,
+    /// How many tasks each of its task files has. Folders without a plan name none.
+    pub files: BTreeMap<String, usize>,
     /// By task and sample, each with the place of its folder in `folders`.
     pub outcomes: BTreeMap<(String, usize), (usize, Outcome)>,
 }
@@ -31,6 +32,7 @@ impl Run {
         outcomes: Vec<Outcome>,
     ) -> Self {
         let has_plan = plan.is_some();
+        let files = plan.iter().map(|plan| (plan.file.ids.clone(), plan.file.tasks)).collect();
         let mut planned: BTreeMap<_, _> = plan
             .into_iter()
             .flat_map(|plan| plan.tasks)
@@ -51,14 +53,21 @@ impl Run {
                 .or_insert(sample + 1);
             numbered.insert((task, sample), (0, outcome));
         }
-        Self { name, settings, folders: vec![folder.into()], planned, has_plan, outcomes: numbered }
+        Self { name, settings, folders: vec![folder.into()], planned, files, outcomes: numbered }
     }
 
-    /// Shards have the same settings and different episodes. A repeat of a run is a run of its own.
+    /// Shards have the same settings and benchmark, and different episodes. A repeat of a run is a
+    /// run of its own.
     fn is_continued_by(&self, other: &Self) -> bool {
         let is_judged =
             |run: &Self, key| run.outcomes.get(key).is_some_and(|(_, it)| it.reward.is_some());
+        // Only go-swe-bench gives its tasks a status.
+        let benchmarks = |run: &Self| -> BTreeSet<bool> {
+            run.outcomes.values().map(|(_, it)| it.facts.parent_status.is_some()).collect()
+        };
         self.settings == other.settings
+            && (other.files.keys().any(|file| self.files.contains_key(file))
+                || benchmarks(self) == benchmarks(other))
             && !other.outcomes.keys().any(|key| is_judged(self, key) && is_judged(other, key))
     }
 
@@ -75,6 +84,7 @@ impl Run {
             }
         }
         self.folders.extend(other.folders);
+        self.files.extend(other.files);
     }
 
     /// Each task's episodes that have a reward.

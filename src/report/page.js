@@ -23,11 +23,6 @@ function runCard(run, index) {
   const best = run.pass_at[1];
   const attempts = Object.entries(run.score.attempts).map(([status, count]) => [styled(status, `${amount(count)} ${status}`), "  "]);
   const settings = Object.entries(run.settings).filter(([, value]) => value !== null && value !== false);
-  const warnings = [
-    run.unfinished_episodes > 0 && `${run.unfinished_episodes} of ${run.planned_episodes} episodes are unfinished.`,
-    run.unsealed_episodes > 0 && `In ${run.unsealed_episodes} episodes the agent could have reached the answers.`,
-    !run.has_plan && "This is no run's folder, so only tasks with a result are counted.",
-  ];
   return make(
     "section",
     { className: "run", style: colour(index) },
@@ -35,7 +30,7 @@ function runCard(run, index) {
     best && make("p", {}, styled("headline", percent(best.value)), styled("faint", ` pass@1, ${percent(best.low)} to ${percent(best.high)}`)),
     make("p", {}, `${amount(run.score.solved, 2)} solved of ${run.score.tasks} tasks; ${run.score.valid_tasks} are valid.`),
     make("p", { className: "said" }, attempts),
-    warnings.filter(Boolean).map((text) => make("p", { className: "warning" }, text)),
+    run.caveats.map((text) => make("p", { className: "warning" }, text)),
     make("details", {}, make("summary", { className: "faint" }, "settings"), make("pre", {}, settings.map(([name, value]) => `${name}: ${JSON.stringify(value)}\n`))),
   );
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fixbay_tools::reply::count;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -9,17 +10,17 @@ use super::Run;
 use super::statistics::{Estimate, pass_at, share};
 use crate::grading::{Failure, Status};
 use crate::results::{Ending, Outcome, Score};
+use crate::runs::RunFolder;
 
 #[derive(Serialize)]
 pub struct Summary {
     pub name: String,
     pub settings: Value,
-    /// Whether the folders say which tasks were meant to be tried.
-    pub has_plan: bool,
+    /// What a reader must know to trust the figures.
+    pub caveats: Vec<String>,
     pub planned_episodes: usize,
     pub unfinished_episodes: usize,
-    /// Episodes whose agent had other ways into the host.
-    pub unsealed_episodes: usize,
+
     pub score: Score,
     pub pass_at: BTreeMap<usize, Estimate>,
     /// pass@1 by the benchmark's own rule.
@@ -108,10 +109,10 @@ impl Summary {
         Self {
             name: run.name.clone(),
             settings: run.settings.clone(),
-            has_plan: run.has_plan,
+            caveats: caveats(run, &outcomes),
             planned_episodes,
             unfinished_episodes: planned_episodes - outcomes.len(),
-            unsealed_episodes: outcomes.iter().filter(|it| !it.attempt.sealed).count(),
+
             score: Score::of(run.planned.len(), &outcomes),
             pass_at: (1..=most)
                 .filter(|k| k.is_power_of_two() || [5, 10, most].contains(k))
@@ -128,6 +129,46 @@ impl Summary {
             spent: spent(&tasks),
         }
     }
+}
+
+fn caveats(run: &Run, outcomes: &[Outcome]) -> Vec<String> {
+    let (episodes, in_files) =
+        (run.planned.values().sum::<usize>(), run.files.values().sum::<usize>());
+    let unsealed = outcomes.iter().filter(|it| !it.attempt.sealed).count();
+    let restarts = run.folders.iter().map(|folder| RunFolder(folder.clone()).restarts()).sum();
+    let caveats = [
+        (
+            episodes > outcomes.len(),
+            format!(
+                "Unfinished: {} of {}. The same run command goes on with them.",
+                episodes - outcomes.len(),
+                count(episodes, "episode")
+            ),
+        ),
+        (
+            run.files.is_empty(),
+            "This is no run's folder, so only tasks with a result are counted.".into(),
+        ),
+        (
+            in_files > run.planned.len(),
+            format!(
+                "It covers {} of the file's {in_files} tasks: a filter left the rest out, or a part is missing.",
+                run.planned.len()
+            ),
+        ),
+        (
+            restarts > 0,
+            format!(
+                "It took {} after an error or an interruption.",
+                count(restarts, "fresh start")
+            ),
+        ),
+        (
+            unsealed > 0,
+            format!("In {} the agent could have reached the answers.", count(unsealed, "episode")),
+        ),
+    ];
+    caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat)).collect()
 }
 
 fn splits(tasks: &Tasks) -> Vec<Split> {

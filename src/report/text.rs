@@ -29,24 +29,7 @@ impl Display for Report {
 impl Display for Summary {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "== {}\n{}", self.name, self.score)?;
-        if self.unfinished_episodes > 0 {
-            writeln!(
-                out,
-                "Unfinished: {} of {}. The same run command goes on with them.",
-                self.unfinished_episodes,
-                count(self.planned_episodes, "episode")
-            )?;
-        }
-        if !self.has_plan {
-            writeln!(out, "This is no run's folder, so only tasks with a result are counted.")?;
-        }
-        if self.unsealed_episodes > 0 {
-            writeln!(
-                out,
-                "Not sealed: in {}, the agent could have reached the answers.",
-                count(self.unsealed_episodes, "episode")
-            )?;
-        }
+        self.caveats.iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
         self.pass_at
             .iter()
             .try_for_each(|(k, estimate)| row(out, &format!("pass@{k}"), estimate))?;

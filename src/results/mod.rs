@@ -44,17 +44,19 @@ pub fn read(out: &Path) -> Result<Vec<Outcome>> {
         format: u32,
     }
     let path = out.join(RESULTS);
-    let mut text = match fs::read_to_string(&path) {
+    let bad = |error: &dyn std::fmt::Display| BadInput(format!("{}: {error}", path.display()));
+    let mut bytes = match fs::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
-        read => read.map_err(|error| BadInput(format!("{}: {error}", path.display())))?,
+        read => read.map_err(|error| bad(&error))?,
     };
     // A last line that is cut short is being written, or never will be.
-    let last = text.rfind('\n').map_or(0, |at| at + 1);
-    if serde_json::from_str::<serde::de::IgnoredAny>(&text[last..])
+    let last = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+    if serde_json::from_slice::<serde::de::IgnoredAny>(&bytes[last..])
         .is_err_and(|error| error.is_eof())
     {
-        text.truncate(last);
+        bytes.truncate(last);
     }
+    let text = String::from_utf8(bytes).map_err(|error| bad(&error))?;
     let file = RowFile::new(&path.to_string_lossy(), text);
     let parse = |row: crate::rows::Row| {
         check_format(row.parse::<Versioned>()?.format, &path).and_then(|()| Ok(row.parse()?))

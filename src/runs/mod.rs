@@ -32,7 +32,23 @@ pub struct Plan {
     pub agent: String,
     /// The options that could change a result, by name.
     pub settings: Value,
+    pub file: TaskFile,
     pub tasks: BTreeMap<String, PlannedTask>,
+}
+
+/// The file that the tasks were last chosen from.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskFile {
+    /// A digest of its ids.
+    pub ids: String,
+    pub tasks: usize,
+}
+
+impl TaskFile {
+    pub fn with(mut ids: Vec<String>) -> Self {
+        ids.sort();
+        Self { ids: cache::key(&ids), tasks: ids.len() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +85,7 @@ impl RunFolder {
         out: PathBuf,
         agent: String,
         settings: Value,
+        file: TaskFile,
         tasks: &[Task],
         samples: usize,
     ) -> Result<Self> {
@@ -80,10 +97,14 @@ impl RunFolder {
         let refuse =
             |cause: String| BadInput(format!("{}: {cause}; choose another --out", out.display()));
         let mut plan = match Plan::read(&out)? {
-            Some(plan) => plan,
-            None if results::read(&out)?.is_empty() => {
-                Plan { format: FORMAT, agent, settings: settings.clone(), tasks: BTreeMap::new() }
-            }
+            Some(plan) => Plan { file, ..plan },
+            None if results::read(&out)?.is_empty() => Plan {
+                format: FORMAT,
+                agent,
+                settings: settings.clone(),
+                file,
+                tasks: BTreeMap::new(),
+            },
             None => bail!(refuse("it holds results that are not from a run".into())),
         };
         let names = [&settings, &plan.settings]
@@ -150,6 +171,11 @@ impl RunFolder {
         fs::create_dir_all(self.0.join(INTERRUPTED))?;
         let kept = format!("{name}-{}", jiff::Timestamp::now().as_microsecond());
         fs::rename(self.0.join(EPISODES).join(name), self.0.join(INTERRUPTED).join(kept))
+    }
+
+    /// How many tries were given up for a fresh start.
+    pub fn restarts(&self) -> usize {
+        fs::read_dir(self.0.join(INTERRUPTED)).map_or(0, Iterator::count)
     }
 
     /// Writes each judged episode's patch in SWE-bench's format.

@@ -108,16 +108,15 @@ fn an_episode_outlasts_a_kill_and_is_graded_or_discarded_on_request() {
 fn an_idle_episode_expires_and_a_busy_one_does_not() {
     let folder = Folder::new();
     let server = serve(&folder, &["--http=0", "--idle-timeout=3"]);
-    let [(_, idle), (_, busy)] = [(); 2].map(|()| server.episode("calc"));
+    let [(path, idle), (_, busy), (untouched, _)] = [(); 3].map(|()| server.episode("calc"));
     server.call(&idle, "edit_file", fix());
     server.call(&busy, "edit_file", sleeping_test("6"));
     assert_eq!(server.call(&busy, "go_test_visible", json!({})), "ok .: 1 passed");
     assert_has(&server.call(&busy, "show_task", json!({})), "Created mine_test.go");
-    eventually("the idle episode is graded", || !folder.results().is_empty());
-    assert_eq!(
-        (&folder.results()[0]["ended"], &folder.results()[0]["reward"]),
-        (&json!("expired"), &json!(1))
-    );
+    eventually("the idle episodes are graded", || folder.results().len() >= 2);
+    let result = |path| server.control("GET", path, json!({}))["result"].take();
+    assert_eq!((&result(&path)["ended"], &result(&path)["reward"]), (&json!("expired"), &json!(1)));
+    assert_verdict(&result(&untouched), "error", "No agent made a call");
 }
 
 #[test]

@@ -209,12 +209,10 @@ fn a_test_that_load_breaks_gives_no_score_and_never_a_wrong_one() {
     );
 }
 
-#[test]
-fn a_grader_that_is_killed_from_outside_gives_no_score() {
-    let folder = Folder::new();
-    let mut client = folder.serve(&calc(&[]), &[]);
-    abuse(&mut client, "os/exec", "exec.Command(\"sleep\", \"100.875\").Run()");
-    let id = client.begin("tools/call", json!({ "name": "submit" }));
+/// Calls the tool, kills its sandbox once the repository's code runs, and returns the reply.
+fn kill_from_outside(client: &mut Client, tool: &str) -> String {
+    abuse(client, "os/exec", "exec.Command(\"sleep\", \"100.875\").Run()");
+    let id = client.begin("tools/call", json!({ "name": tool }));
     eventually("the test starts", || processes_with("100.875") == 1);
     // The sandbox's supervisor is the server's only child.
     for thread in std::fs::read_dir(format!("/proc/{}/task", client.server.id())).unwrap().flatten()
@@ -226,9 +224,25 @@ fn a_grader_that_is_killed_from_outside_gives_no_score() {
             let _ = kill_process(Pid::from_raw(child.parse().unwrap()).unwrap(), Signal::KILL);
         }
     }
-    assert_has(&crate::client::text(&client.wait(id).unwrap()), "No score: the grader failed.");
+    crate::client::text(&client.wait(id).unwrap())
+}
+
+#[test]
+fn a_sandbox_that_is_killed_from_outside_gives_no_score() {
+    let folder = Folder::new();
+    assert_has(
+        &kill_from_outside(&mut folder.serve(&calc(&[]), &[]), "submit"),
+        "No score: the server failed.",
+    );
     assert_verdict(&folder.results()[0], "error", "killed from outside");
     assert!(folder.results()[0]["reward"].is_null());
+
+    // Nor does an agent fail that had to do without a tool.
+    let mut client = folder.serve(&calc(&[]), &[]);
+    assert_has(&kill_from_outside(&mut client, "go_test_visible"), "no fault of yours");
+    client.call("edit_file", json!({ "path": "calc.go", "new_text": BUGGY }));
+    assert_has(&client.call("submit", json!({})), "No score");
+    assert_verdict(&folder.results()[1], "error", "failed to run go_test_visible");
 }
 
 #[test]

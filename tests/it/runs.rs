@@ -94,6 +94,9 @@ fn changed_settings_or_rows_are_refused_on_an_old_folder() {
         "4 episodes planned, 3 to play",
     );
 
+    // A crash can cut a line inside a character.
+    let results = fs::read(folder.path("out/results.jsonl")).unwrap();
+    folder.write("out/results.jsonl", [&results[..], b"{\"reason\":\"\xc3"].concat());
     folder.write("tasks.jsonl", serde_json::to_string_pretty(&copies(2)).unwrap());
     run(&["--agent=empty"]).succeeded();
     folder.write("tasks.jsonl", copies(1)[0].to_string().replace("is wrong", "is off"));
@@ -115,6 +118,10 @@ fn shards_cover_each_task_once_and_report_joins_them() {
         rows.rotate_left(2);
         folder.write_rows("tasks.jsonl", &rows);
         folder.run(&["run", "tasks.jsonl", "--agent=empty", "--shard", shard]).succeeded();
+        assert_eq!(
+            folder.run(&["report"]).succeeded().contains("of the file's 9 tasks"),
+            shard != "3/3"
+        );
     }
     let report = folder.run(&["report", "--json"]).lines().remove(0);
     assert_eq!(report["runs"].as_array().unwrap().len(), 1);
@@ -153,7 +160,8 @@ plan = open("plan").read().split()
 if "fix" in plan: call("edit_file", path="calc.go", old_text="n + 2", new_text="n * 2")
 if "look" in plan: call("show_task")
 if "submit" in plan: call("submit")
-if "linger" in plan: subprocess.run(["sleep", "100.625"])
+if "linger" in plan: subprocess.run(["timeout", "200", "sleep", "100.625"])
+if "overflow" in plan: sys.exit("Prompt is too long")
 sys.exit("rate limit reached" if "crash" in plan else 0)
 "#;
 
@@ -192,16 +200,18 @@ fn an_agents_program_is_judged_only_on_what_it_did() {
     .unwrap();
     assert_eq!(printed, "my key is $SOME_API_KEY\nrate limit reached\n");
     assert_eq!(play("fix", "stopped")["ended"], "stopped");
-    assert_verdict(&play("", "silent"), "error", "never connected");
+    assert_verdict(&play("", "silent"), "error", "made no call");
+    assert_eq!(play("look overflow", "full")["ended"], "out_of_context");
 
     // Its next try starts afresh, and the first is kept.
     assert_verdict(&play("fix crash", "crashed"), "error", "rate limit reached");
     assert_verdict(&play("look", "crashed"), "unsolved", "changes no source");
     assert_eq!(fs::read_dir(folder.path("crashed/interrupted")).unwrap().count(), 1);
+    assert_has(&folder.run(&["report", "crashed"]).succeeded(), "It took 1 fresh start");
 
     folder.write("plan", "look linger");
     let mut run = command("killed").stderr(Stdio::null()).spawn().unwrap();
-    eventually("the agent's child starts", || processes_with("100.625") == 1);
+    eventually("the agent's child starts", || processes_with("100.625") == 2);
     run.kill().and_then(|()| run.wait()).unwrap();
     eventually("the agent's child ends", || processes_with("100.625") == 0);
     folder.run(&["run", "tasks.jsonl", "--agent-cmd=no-such-agent"]).failed(2, "cannot be started");

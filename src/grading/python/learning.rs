@@ -196,7 +196,7 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
         expected_tests: targets.len(),
         set_aside,
         gates: Some(gates),
-        detail: Some(Detail::Python(learnt)),
+        detail: Some(Detail::Python(learnt.into())),
         ..Expectations::default()
     })
 }
