@@ -46,7 +46,7 @@ def episode(server: str) -> Solver:
 
 @scorer(metrics=[accuracy(), stderr()])
 def verdict(server: str) -> Scorer:
-    async def score(state: TaskState, _: Target) -> Score:
+    async def score(state: TaskState, target: Target) -> Score:
         graded = await control(f"{server}/episodes/{state.store.get('episode')}/submit", {})
         result = graded["result"]
         if result["reward"] is None:

@@ -130,10 +130,11 @@ def main() -> int:
         [finished], _ = ray.wait(list(pending))
         repository, folder = pending.pop(finished)
         try:
-            status, last_words, packed = ray.get(finished)
+            result: tuple[int, str, bytes] = ray.get(finished)
         except ray.exceptions.RayError as error:
             status, last_words = 1, str(error)
         else:
+            status, last_words, packed = result
             unpack(packed, folder)
         print(f"{repository!r}: {repr(last_words) if status else 'done'}", file=sys.stderr)
         worst = max(worst, status)
