@@ -1,8 +1,8 @@
 //! Times an episode's start and every tool through MCP, as a client sees them.
 //!
-//! `cargo bench` generates three repositories, and times git and Go on them too.
-//! `cargo bench -- TASKS [OPTION]...` takes
-//! each task of a file instead, and passes the options, such as `--repos DIR`, on to fixbay.
+//! `cargo bench --bench episode` generates three repositories, and times git and Go on them too.
+//! `cargo bench --bench episode -- TASKS [OPTION]...` takes each task of a file instead, and passes
+//! the options, such as `--repos DIR`, on to fixbay.
 
 #[allow(dead_code)]
 #[path = "../tests/it/client.rs"]

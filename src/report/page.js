@@ -58,15 +58,15 @@ function scoresCard() {
     ks.map((k) => bars(`pass@${k}`, (run) => run.pass_at[k])),
     Object.entries(others).map(([label, field]) => bars(label, (run) => run[field])),
     make("p", { className: "faint" }, "Lines are 95% intervals, with a repository's tasks counted as related."),
-    spentTable(),
   );
 }
 
 function spentTable() {
   const whats = unique(report.runs.flatMap((run) => run.spent.map((spent) => spent.what)));
-  const cell = (spent, digits) => make("td", { className: "number" }, spent && [amount(spent.median, digits), styled("faint", ` / ${amount(spent.total, digits && 2)}`)]);
+  const cell = (spent, digits) => make("td", { className: "number" }, spent && [amount(spent.median, digits), make("div", { className: "faint" }, amount(spent.total, digits && 2))]);
   const row = (what) => make("tr", {}, make("td", {}, what), report.runs.map((run) => cell(run.spent.find((it) => it.what === what), what === "dollars" ? 3 : 0)));
-  return [make("h3", {}, "Spent: median / total"), make("div", { className: "scroll" }, make("table", {}, whats.map(row)))];
+  const head = make("tr", {}, make("th", {}, "Median, and total"), report.runs.map((run) => make("th", { className: "number" }, run.name)));
+  return make("div", { className: "scroll" }, make("table", {}, head, whats.map(row)));
 }
 
 function splitsCard() {
@@ -87,7 +87,7 @@ function failuresCard() {
     const count = run.failures.find(([other]) => other === why)?.[1] ?? 0;
     return { value: count / most, text: amount(count) };
   };
-  return all.length > 0 && card("Why episodes failed", unique(all.map(([why]) => why)).map((why) => bars(why, countIn(why))));
+  return card("Failures and effort", unique(all.map(([why]) => why)).map((why) => bars(why, countIn(why))), spentTable());
 }
 
 function comparisonCard({ first, second, difference, p, flipped }) {
@@ -143,7 +143,7 @@ async function showEpisode(episode) {
     {},
     make("h2", {}, `${episode.task}, sample ${episode.sample}`),
     make("p", {}, styled(episode.status, episode.status), ` ${episode.reason ?? ""}`),
-    make("p", { className: "faint" }, folder ? `Long texts are cut here, and whole in ${folder}` : "The episode's folder was not found."),
+    make("p", { className: "faint" }, folder ? `The whole record is in ${folder}` : "The episode's folder was not found."),
     steps.length > 0 && [make("h3", {}, "Calls"), steps.map(stepView)],
     patch && [make("h3", {}, "Diff"), diff(patch)],
     grader && [make("h3", {}, "Grader"), make("pre", {}, grader)],
