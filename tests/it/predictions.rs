@@ -63,7 +63,7 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
     folder.write_rows("predictions.jsonl", &rows);
 
     let done = folder.run(&["grade", "tasks.jsonl", "--predictions", "predictions.jsonl"]);
-    done.failed(1, "Solved: 0.4 of 3 (13.3%) tasks; 0.4 of 2 (20.0%) valid tasks.\nAttempts: 4 solved, 6 unsolved, 1 invalid_task.\nTasks with no prediction, counted as unsolved: 1.");
+    done.failed(1, "Solved: 0.4 of 3 (13.3%) tasks; 0.4 of 2 (20.0%) valid tasks.\nAttempts: 4 solved, 6 unsolved, 1 invalid_task.\nTasks with no result, counted as unsolved: 1.");
     let results = folder.results();
     for (sample, (_, status, reason)) in cases.iter().enumerate() {
         assert_verdict(
