@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, Read};
-
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};

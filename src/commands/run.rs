@@ -161,11 +161,17 @@ fn play(
             return episode.abandon(Verdict::new(Status::InvalidTask, &reason));
         }
         let progress = episode.progress()?;
-        if progress.ending.is_none() || progress.is_handicapped && had_error {
-            if progress.ending.is_some() || !agent.can_resume() && !episode.records()?.is_empty() {
-                run.set_aside(&name)?;
-                episode = start()?;
-            }
+        let is_open = progress.ending.is_none();
+        // Grading an unfair try again would only give the same error.
+        let starts_afresh = match is_open {
+            true => !agent.can_resume() && !episode.records()?.is_empty(),
+            false => progress.is_handicapped && had_error,
+        };
+        if starts_afresh {
+            run.set_aside(&name)?;
+            episode = start()?;
+        }
+        if is_open || starts_afresh {
             agent.play(&episode, &|step| bar.set_message(step))?;
         }
         match episode.settle()? {

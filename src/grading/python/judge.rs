@@ -67,17 +67,19 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
         && run.is_complete
         && !run.end.is_limit();
 
-    let (status, reason) = if claims_a_pass && !remarks.is_empty() {
-        (Status::Tampered, format!("the source interfered with the tests: {}", list(remarks, 3)))
-    } else if !all_passed(run, targets) {
-        let reason = failure(run, targets, &limits);
-        match load_explains(prepared, expected, run, targets)? {
+    let blame = |run: &PytestReport, tests: &[String], reason: String| {
+        anyhow::Ok(match load_explains(prepared, expected, run, tests)? {
             true => (
                 Status::Error,
                 format!("the machine is too busy to judge: {reason}, as with the gold"),
             ),
             false => (Status::Unsolved, reason),
-        }
+        })
+    };
+    let (status, reason) = if claims_a_pass && !remarks.is_empty() {
+        (Status::Tampered, format!("the source interfered with the tests: {}", list(remarks, 3)))
+    } else if !all_passed(run, targets) {
+        blame(run, targets, failure(run, targets, &limits))?
     } else if !unmet.is_empty() {
         (Status::Unsolved, format!("tests were skipped in part: {unmet}"))
     } else if !lost_examples.is_empty() {
@@ -87,14 +89,11 @@ fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Ve
     } else if let Some(run) =
         other_runs.last().filter(|_| prepared.settings.strict && !regressions.is_empty())
     {
-        let reason = format!("other tests no longer pass: {}", list(&regressions, 3));
-        match load_explains(prepared, expected, run, &expected.others)? {
-            true => (
-                Status::Error,
-                format!("the machine is too busy to judge: {reason}, as with the gold"),
-            ),
-            false => (Status::Unsolved, reason),
-        }
+        blame(
+            run,
+            &expected.others,
+            format!("other tests no longer pass: {}", list(&regressions, 3)),
+        )?
     } else {
         (Status::Solved, String::new())
     };
