@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::agents::AgentOptions;
+use crate::agents::clients::Client;
 use crate::runs::Shard;
-use crate::settings::{Rules, Settings};
+use crate::settings::{EnvChoice, Rules, SandboxKind, Settings};
 use crate::task::Selection;
 
 pub const DEFAULT_OUT: &str = "fixbay-out";
+/// Codex waits 300 s for a call.
+pub const DEFAULT_CALL_SECONDS: u32 = 280;
 
 /// Gives a coding agent one real bug, sandboxed tools over MCP, and a verdict.
 #[derive(Parser)]
@@ -22,34 +25,64 @@ pub struct Cli {
     pub command: Command,
 }
 
+fn examples(commands: &[&str]) -> String {
+    let lines: String = commands.iter().map(|command| format!("\n  fixbay {command}")).collect();
+    format!("Example{}:{lines}", if commands.len() > 1 { "s" } else { "" })
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Solve a built-in task through a real MCP connection, showing the calls and the verdict
+    #[command(after_help = examples(&["demo --task invoice"]))]
     Demo(Single),
     /// List the tasks
+    #[command(after_help = examples(&["tasks hf:CodeWalk/multi-bug-repair --level 2"]))]
     Tasks(Batch),
     /// Fetch, build and warm all that episodes need
+    #[command(after_help = examples(&["prepare tasks.jsonl --repos clones --jobs 4"]))]
     Prepare(Batch),
     /// Check here that the base fails and the real fix passes, and find flaky tests
+    #[command(after_help = examples(&["verify tasks.jsonl --task httprouter --cheats"]))]
     Verify(Verify),
     /// Serve one episode over MCP on standard input and output, or many with --http
+    #[command(after_help = examples(&["serve tasks.jsonl --task httprouter", "serve --episode fixbay-out/episodes/NAME", "serve tasks.jsonl --http 8000"]))]
     Serve(Serve),
     /// Use the agent's tools by hand
+    #[command(after_help = examples(&["shell tasks.jsonl", "shell --episode fixbay-out/episodes/NAME"]))]
     Shell(Resumable),
     /// Start an episode and print its folder, for `call`
+    #[command(after_help = examples(&["start --task book"]))]
     Start(Single),
     /// Make one call on an episode and print the reply; exit 1 if it is refused
+    #[command(after_help = examples(&["call fixbay-out/episodes/NAME grep '{\"pattern\": \"Void\"}'"]))]
     Call(Call),
+    /// Play a logged episode again as a new one, show what differs, and print its folder
+    #[command(after_help = examples(&["replay fixbay-out/episodes/NAME", "replay fixbay-out/episodes/NAME --to 12 --shell"]))]
+    Replay(Replay),
+    /// Print an episode, and follow it while it is live
+    #[command(after_help = examples(&["show fixbay-out/episodes/NAME"]))]
+    Show(Show),
+    /// Print the settings with which an MCP client starts fixbay
+    #[command(after_help = examples(&["config claude tasks.jsonl --task httprouter"]))]
+    Config(Config),
     /// Grade patches
+    #[command(after_help = examples(&["grade tasks.jsonl --predictions patches.jsonl"]))]
     Grade(Grade),
     /// Evaluate a model or an agent; the same command again resumes
+    #[command(after_help = examples(&["run tasks.jsonl --model qwen3-coder:30b --base-url http://localhost:11434/v1", "run --agent gold"]))]
     Run(Box<Run>),
     /// Score runs, and compare them
+    #[command(after_help = examples(&["report one-run another-run --html report.html"]))]
     Report(Report),
     /// Say what this machine lacks and how to get it
+    #[command(after_help = examples(&["doctor --sandbox container"]))]
     Doctor(Machine),
     /// Remove what crashes left in the cache, and hold it under a size
+    #[command(after_help = examples(&["gc --max-size 20G"]))]
     Gc(Gc),
+    /// Print the script that completes fixbay's commands in a shell
+    #[command(after_help = examples(&["completions bash"]))]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -114,7 +147,7 @@ pub struct Serve {
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "http")]
     pub idle_timeout: u32,
     /// Answer every call within this time, which should be under the client's own limit
-    #[arg(long, value_name = "SECONDS", default_value_t = 280, value_parser = value_parser!(u32).range(5..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_CALL_SECONDS, value_parser = value_parser!(u32).range(5..))]
     pub call_timeout: u32,
     #[command(flatten)]
     pub episode: Resumable,
@@ -128,6 +161,55 @@ pub struct Call {
     /// The arguments as a JSON object, or - to read them from standard input
     #[arg(value_name = "JSON", default_value = "{}")]
     pub arguments: String,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// The episode's folder
+    pub episode: PathBuf,
+    /// Stop after this call, counted from 1
+    #[arg(long, value_name = "N")]
+    pub to: Option<u32>,
+    /// Then go on by hand
+    #[arg(long)]
+    pub shell: bool,
+    /// Then serve it over MCP on standard input and output
+    #[arg(long, conflicts_with = "shell")]
+    pub serve: bool,
+    /// Where the new episode goes [default: beside the old one]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Local clones, in place of the episode's
+    #[arg(long, value_name = "DIR")]
+    pub repos: Option<PathBuf>,
+    /// A cache, in place of the episode's
+    #[arg(long, value_name = "DIR", env = "FIXBAY_CACHE")]
+    pub cache: Option<PathBuf>,
+    /// A back end, in place of the episode's
+    #[arg(long, value_name = "KIND", env = "FIXBAY_SANDBOX")]
+    pub sandbox: Option<SandboxKind>,
+    /// A Python environment, in place of the episode's
+    #[arg(long, value_name = "image|build|PYTHON", value_parser = EnvChoice::parse)]
+    pub env: Option<EnvChoice>,
+}
+
+#[derive(Args)]
+pub struct Show {
+    /// The episode's folder
+    pub episode: PathBuf,
+    /// Wait for the verdict even while no process has the episode, as between two `call`s
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct Config {
+    pub client: Client,
+    /// Start the episode now, so that a client that restarts its server goes on with it
+    #[arg(long, conflicts_with = "episode")]
+    pub one_episode: bool,
+    #[command(flatten)]
+    pub episode: Resumable,
 }
 
 #[derive(Args)]
@@ -206,4 +288,23 @@ fn parse_size(text: &str) -> Result<u64, String> {
     let bytes =
         number.zip(power).map(|(number, power)| (number * 1024_f64.powi(power as i32)) as u64);
     bytes.ok_or_else(|| "write a size such as 500M or 20G".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    #[test]
+    fn every_command_has_an_example_that_it_accepts() {
+        for command in super::Cli::command().get_subcommands() {
+            let help = command
+                .get_after_help()
+                .unwrap_or_else(|| panic!("{}", command.get_name()))
+                .to_string();
+            for words in help.lines().skip(1).map(|line| shlex::split(line).unwrap()) {
+                assert_eq!(words[1], command.get_name());
+                super::Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{error}"));
+            }
+        }
+    }
 }

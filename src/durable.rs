@@ -1,7 +1,7 @@
 //! Writes that a crash or a full disk cannot leave half done.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
@@ -30,11 +30,17 @@ pub fn is_still_at(opened: &File, path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|now| opened.metadata().is_ok_and(|held| held.ino() == now.ino()))
 }
 
-/// The complete lines of a file that may be being written, or none if it does not exist.
-pub fn read_lines(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = fs::read(path).or_else(|error| {
-        if error.kind() == io::ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) }
-    })?;
+/// The complete lines after byte `from` of a file that may be being written, or may not exist yet.
+pub fn read_lines(path: &Path, from: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        opened => {
+            let mut file = opened?;
+            file.seek(io::SeekFrom::Start(from))?;
+            file.read_to_end(&mut bytes)?;
+        }
+    }
     bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1));
     Ok(bytes)
 }

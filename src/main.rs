@@ -20,6 +20,7 @@ mod results;
 mod rows;
 mod runs;
 mod settings;
+mod shell;
 mod task;
 mod terminal;
 

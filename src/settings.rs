@@ -106,7 +106,7 @@ pub enum EnvChoice {
 
 impl EnvChoice {
     /// Links are left alone, since a virtual environment's interpreter is one.
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let path = path::absolute(text).map_err(|error| error.to_string())?;
         match text {
             "image" => Ok(Self::Image),

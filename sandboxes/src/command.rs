@@ -27,6 +27,8 @@ pub struct Command {
     pub merge_output: bool,
     /// Bring back what is in the tree's throwaway layer and in /tmp at the end.
     pub harvest: bool,
+    /// Give it a terminal, joined to the one on fixbay's standard input, in place of the pipes.
+    pub interactive: bool,
 }
 
 impl Command {

@@ -18,7 +18,8 @@ use crate::linux::{Identity, TASK_ID};
 /// The thread that starts it must be the one that waits for it.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command.stdin(Stdio::null());
+    // Ctrl-C is for fixbay to act on.
+    command.stdin(Stdio::null()).process_group(0);
     // SAFETY: the closure makes one system call and touches no memory or lock.
     unsafe {
         command

@@ -13,6 +13,7 @@ mod linux;
 mod path;
 pub mod python;
 mod sandbox;
+mod terminal;
 mod worktree;
 
 pub use base::{Base, BaseWriter, FILE_DATE};

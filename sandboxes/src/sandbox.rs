@@ -12,7 +12,9 @@ use crate::container::Engine;
 use crate::linux::cgroup::{self, Hierarchy};
 use crate::linux::wire::{self, Request};
 use crate::linux::{Identity, SYSTEM_PATHS, TASK_ID, namespaces};
-use crate::{Cancel, Captured, Command, End, Excerpt, Finished, Mount, SandboxError, Stream};
+use crate::{
+    Cancel, Captured, Command, End, Excerpt, Finished, Mount, SandboxError, Stream, terminal,
+};
 
 const CANCEL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const CAPTURED_STDERR_BYTES: usize = 64 << 10;
@@ -154,11 +156,15 @@ impl Sandbox {
             BackEnd::Container(engine) => engine.start(&mut command, [out_writer, err_writer])?,
         };
         let (cgroups, deadline) = (self.cgroups().into(), cancel.time_left());
+        let interactive = command.interactive;
         // If the sandbox has already failed, its report says more than the broken pipe does.
         let _ = wire::send_request(
             &socket,
             &Request { command, cgroups, deadline, gateway: gateway.is_some() },
         );
+        if interactive && let Ok([far]) = wire::receive_descriptors(&socket) {
+            terminal::relay(far)?;
+        }
         let listener = gateway.and_then(|_| wire::receive_descriptors(&socket).ok());
         let listener = listener.map(|[descriptor]| TcpListener::from(descriptor));
         let flooded = std::thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! The agents that `run` can evaluate. Each plays one episode through the dispatcher, and knows
 //! nothing of runs or of grading.
 
+pub mod clients;
 mod command;
 mod model;
 mod options;

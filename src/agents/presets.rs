@@ -1,15 +1,11 @@
-//! How to start each well-known agent with fixbay's tools and no others. Its own file, shell and
-//! web tools could reach the answers.
+//! How to start each well-known agent for one episode, with fixbay's tools and no others.
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The server's name in every client. Gemini CLI allows no underscore in it.
-const SERVER: &str = "fixbay";
-
-/// Longer than any call, time in the queue included.
-const CALL_SECONDS: u64 = 86_400;
+use super::clients::{Client, Connection, SERVER};
 
 /// In the agent's working folder. Only Gemini CLI cares where.
 pub const CONFIG: &str = ".gemini/settings.json";
@@ -45,7 +41,7 @@ pub fn named(name: &str) -> Option<Preset> {
 
 /// The form that most clients read.
 pub fn common_config(url: &str) -> Value {
-    json!({ "mcpServers": { SERVER: { "type": "http", "url": url } } })
+    Client::Cursor.config(&Connection::Url(url))
 }
 
 fn words(fixed: &[&str], model: Option<&str>) -> Vec<String> {
@@ -69,7 +65,8 @@ fn claude(occasion: &Occasion) -> Launch {
         "--allowedTools",
         &allowed,
     ];
-    let mut env = vec![("MCP_TOOL_TIMEOUT", (CALL_SECONDS * 1000).to_string())];
+    let mut env =
+        vec![("MCP_TOOL_TIMEOUT", (Client::Claude.patience_seconds() * 1000).to_string())];
     env.extend(occasion.base_url.map(|url| {
         ("ANTHROPIC_BASE_URL", url.trim_end_matches('/').trim_end_matches("/v1").into())
     }));
@@ -77,23 +74,17 @@ fn claude(occasion: &Occasion) -> Launch {
 }
 
 fn codex(occasion: &Occasion) -> Launch {
-    let mut settings = vec![
-        "web_search=\"disabled\"".to_owned(),
-        format!(
-            "mcp_servers.{SERVER}={{url={},required=true,tool_timeout_sec={CALL_SECONDS},default_tools_approval_mode=\"approve\"}}",
-            json!(occasion.url)
-        ),
-    ];
-    let features =
-        ["shell_tool", "unified_exec", "view_image", "multi_agent", "goals", "apps", "plugins"];
-    settings.extend(features.map(|feature| format!("features.{feature}=false")));
+    let mut config = Client::Codex.config(&Connection::Url(occasion.url));
     if let Some(url) = occasion.base_url {
-        settings.push(format!(
-            "model_providers.{SERVER}={{name=\"{SERVER}\",base_url={},env_key=\"OPENAI_API_KEY\"}}",
-            json!(url)
-        ));
-        settings.push(format!("model_provider=\"{SERVER}\""));
+        config["model_providers"] =
+            json!({ SERVER: { "name": SERVER, "base_url": url, "env_key": "OPENAI_API_KEY" } });
+        config["model_provider"] = json!(SERVER);
     }
+    let settings = config.as_object().into_iter().flatten().flat_map(|(name, value)| {
+        value
+            .serialize(toml_edit::ser::ValueSerializer::new())
+            .map(|value| format!("{name}={value}"))
+    });
     let mut argv = words(
         &[
             "codex",
@@ -106,7 +97,7 @@ fn codex(occasion: &Occasion) -> Launch {
         ],
         occasion.model,
     );
-    argv.extend(settings.into_iter().flat_map(|setting| ["--config".into(), setting]));
+    argv.extend(settings.flat_map(|setting| ["--config".into(), setting]));
     Launch { argv, config: common_config(occasion.url), ..Launch::default() }
 }
 
@@ -114,10 +105,7 @@ fn gemini(occasion: &Occasion) -> Launch {
     // It reads the settings of its working folder only if it trusts that.
     let mut env = vec![("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
     env.extend(occasion.base_url.map(|url| ("GOOGLE_GEMINI_BASE_URL", url.into())));
-    let mut config = json!({
-        "mcpServers": { SERVER: { "httpUrl": occasion.url, "trust": true, "timeout": CALL_SECONDS * 1000 } },
-        "tools": { "core": [format!("mcp_{SERVER}_*")] },
-    });
+    let mut config = Client::Gemini.config(&Connection::Url(occasion.url));
     if occasion.base_url.is_some() {
         config["security"] = json!({ "auth": { "selectedType": "gemini-api-key" } });
     }
@@ -132,13 +120,10 @@ fn gemini(occasion: &Occasion) -> Launch {
 }
 
 fn opencode(occasion: &Occasion) -> Launch {
-    let permission = json!({ "*": "deny", format!("{SERVER}_*"): "allow" });
+    let mut config = Client::Opencode.config(&Connection::Url(occasion.url));
     // An agent of its own, since the user's settings may give the usual ones more.
-    let mut config = json!({
-        "mcp": { SERVER: { "type": "remote", "url": occasion.url, "oauth": false, "timeout": CALL_SECONDS * 1000 } },
-        "agent": { SERVER: { "mode": "primary", "permission": permission } },
-        "permission": permission, "autoupdate": false, "share": "disabled",
-    });
+    config["agent"] = json!({ SERVER: { "mode": "primary", "permission": config["permission"] } });
+    (config["autoupdate"], config["share"]) = (json!(false), json!("disabled"));
     let mut model = occasion.model.map(String::from);
     if let Some((url, name)) = occasion.base_url.zip(occasion.model) {
         let options = json!({ "baseURL": url, "apiKey": "{env:OPENAI_API_KEY}" });

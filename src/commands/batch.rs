@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use anyhow::Result;
 use fixbay_sandboxes::host;
@@ -13,22 +12,10 @@ use crate::prepare::Prepared;
 use crate::results::{Outcome, Score};
 use crate::settings::Settings;
 use crate::task::Task;
-use crate::terminal::{print, visible};
+use crate::terminal::{print, spinner};
 
 /// Each job runs Go, which itself uses up to eight cores.
 const MAX_DEFAULT_JOBS: usize = 8;
-
-/// Shows on a terminal which step of its preparation a task is at.
-pub fn spinner(label: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {prefix} {wide_msg} {elapsed}")
-        .unwrap_or(ProgressStyle::default_spinner());
-    let bar = ProgressBar::new_spinner()
-        .with_style(style)
-        .with_prefix(visible(label))
-        .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(200));
-    bar
-}
 
 pub struct Jobs<'a> {
     options: &'a Batch,

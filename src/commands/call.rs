@@ -5,12 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use fixbay_sandboxes::Cancel;
 
-use super::batch::spinner;
 use crate::BadInput;
 use crate::cli::{Call, Single};
 use crate::episode::Episode;
 use crate::results::Attempt;
-use crate::terminal::print;
+use crate::terminal::{print, print_reply, spinner};
 
 pub fn start(mut options: Single) -> Result<bool> {
     let prepared = super::choose_task(&mut options)?;
@@ -39,7 +38,7 @@ pub fn run(options: Call) -> Result<bool> {
     let mut episode = Episode::open(&options.episode)?;
     episode.unseal()?;
     let reply = episode.call(&options.tool, arguments, &Cancel::default())?;
-    print(reply.text)?;
+    print_reply(&reply.text, reply.is_error)?;
     let outcome = episode.settle()?;
     Ok(!reply.is_error && outcome.is_none_or(|outcome| outcome.reward.is_some()))
 }

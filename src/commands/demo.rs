@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
-use super::batch::spinner;
-use crate::agents::scripted::{self, Step};
+use super::show::as_typed;
+use crate::agents::scripted;
 use crate::cli::Single;
 use crate::episode::Episode;
 use crate::grading::{self, Expectations};
 use crate::results::Attempt;
-use crate::terminal::print;
+use crate::terminal::{print, print_heading, print_reply, spinner};
 
 pub fn run(mut options: Single) -> Result<bool> {
     let prepared = Arc::new(super::choose_task(&mut options)?);
@@ -29,25 +29,16 @@ pub fn run(mut options: Single) -> Result<bool> {
         .filter(|tool| tool.ends_with("_test_visible") || *tool == "submit")
         .map(|tool| (tool, json!({})));
     let steps = [scripted::searches(&edits), edits, checks.collect()].concat();
-    let outcome = scripted::play(&episode, &steps, &|step, reply| {
-        Ok(print(format!("\n> {}\n{reply}", describe(step)))?)
+    let outcome = scripted::play(&episode, &steps, &|(tool, arguments), reply| {
+        print_heading(&format!(
+            "\n> {}",
+            as_typed(tool, &serde_json::from_value(arguments.clone())?)
+        ))?;
+        Ok(print_reply(reply, false)?)
     })?;
     print(format!(
         "\nLog, patch and grader's output: {}",
         options.out.out.join(&outcome.episode).display()
     ))?;
     Ok(outcome.reward.is_some())
-}
-
-/// A call as one would type it in `shell`, with long values cut.
-fn describe((tool, arguments): &Step) -> String {
-    let arguments =
-        arguments.as_object().into_iter().flatten().map(|(name, value)| match value.as_str() {
-            Some(text) if text.contains('\n') => {
-                format!(" {name}=({} lines)", text.lines().count())
-            }
-            Some(text) => format!(" {name}={text}"),
-            None => format!(" {name}={value}"),
-        });
-    format!("{tool}{}", arguments.collect::<String>())
 }

@@ -2,28 +2,33 @@
 
 mod batch;
 mod call;
+mod config;
 mod demo;
 mod doctor;
 mod grade;
 mod prepare;
+mod replay;
 mod report;
 mod run;
 mod serve;
 mod serve_http;
 mod shell;
+mod show;
 mod verify;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::cli::{Batch, Command, Gc, Resumable, Single};
+use crate::cli::{Batch, Cli, Command, Gc, Resumable, Single};
 use crate::episode::Episode;
 use crate::prepare::Prepared;
 use crate::results::Attempt;
+use crate::task::Task;
 use crate::terminal::print;
 
 pub fn run(command: Command) -> Result<ExitCode> {
@@ -39,6 +44,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Shell(options) => shell::run(options)?,
         Command::Start(options) => call::start(options)?,
         Command::Call(options) => call::run(options)?,
+        Command::Replay(options) => replay::run(options)?,
+        Command::Show(options) => show::run(options)?,
+        Command::Config(options) => config::run(options)?,
+        Command::Completions { shell } => print_completions(shell)?,
         Command::Grade(options) => grade::run(options)?,
         Command::Run(options) => run::run(*options)?,
         Command::Report(options) => report::run(options)?,
@@ -51,13 +60,32 @@ pub fn run(command: Command) -> Result<ExitCode> {
 fn list_tasks(mut options: Batch) -> Result<bool> {
     options.machine.settings.resolve()?;
     let tasks = options.selection.load(&options.machine.settings)?;
-    let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
-    for task in tasks {
+    for (task, line) in tasks.iter().zip(task_lines(&tasks)) {
         print(match options.machine.json {
             true => json!({ "task": task.id, "repo": task.repo(), "language": task.language().name(), "bugs": task.key.bugs(), "label": task.label, "subject": task.subject }).to_string(),
-            false => format!("{:width$}  {:13}  {}", task.id, task.label, task.subject.lines().next().unwrap_or_default()),
+            false => line,
         })?;
     }
+    Ok(true)
+}
+
+fn task_lines(tasks: &[Task]) -> Vec<String> {
+    let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
+    let line = |task: &Task| {
+        format!(
+            "{:width$}  {:13}  {}",
+            task.id,
+            task.label,
+            task.subject.lines().next().unwrap_or_default()
+        )
+    };
+    tasks.iter().map(line).collect()
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<bool> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "fixbay", &mut script);
+    print(String::from_utf8(script)?)?;
     Ok(true)
 }
 
@@ -86,9 +114,12 @@ fn choose_task(options: &mut Single) -> Result<Prepared> {
     options.settings.resolve()?;
     let prepared =
         Prepared::new(options.selection.load_one(&options.settings)?, &options.settings)?;
+    check(&prepared).map(|()| prepared)
+}
+
+fn check(prepared: &Prepared) -> Result<()> {
     prepared.check()?;
-    options.settings.sandbox().probe(prepared.cache.root())?;
-    Ok(prepared)
+    Ok(prepared.settings.sandbox().probe(prepared.cache.root())?)
 }
 
 fn start_or_resume(mut options: Resumable, agent: &str, sealed: bool) -> Result<Episode> {

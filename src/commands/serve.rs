@@ -18,10 +18,15 @@ const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn run(options: Serve) -> Result<bool> {
     let is_new = options.episode.episode.is_none();
-    let episode = Arc::new(super::start_or_resume(options.episode, "mcp", true)?);
+    let episode = super::start_or_resume(options.episode, "mcp", true)?;
     if is_new {
         note(format!("episode {}", episode.folder.path().display()));
     }
+    serve_stdio(episode, options.call_timeout)
+}
+
+pub fn serve_stdio(episode: Episode, call_seconds: u32) -> Result<bool> {
+    let (_attending, episode) = (episode.folder.attend()?, Arc::new(episode));
     // Whatever fails in the background fails again, and is reported, in the call that needs it.
     let prepared = episode.prepared.clone();
     std::thread::spawn(move || Expectations::of(&prepared));
@@ -40,7 +45,7 @@ pub fn run(options: Serve) -> Result<bool> {
     });
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(episode, Duration::from_secs(options.call_timeout.into())));
+    let served = runtime.block_on(serve(episode, Duration::from_secs(call_seconds.into())));
     // A call that is waiting for preparation must not keep the process alive.
     runtime.shutdown_background();
     served

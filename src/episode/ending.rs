@@ -1,14 +1,13 @@
 //! How an episode ends: by its budget or at someone's word, and then with a stored verdict.
 
-use std::fs;
-
 use anyhow::Result;
+use fixbay_sandboxes::Cancel;
 use fixbay_tools::Arguments;
 use serde_json::json;
 
 use super::log::{Record, Writes};
 use super::state::{Locked, State};
-use super::{DESCRIPTION, Description, Episode, Reply, log_call, trajectory};
+use super::{Description, Episode, Reply, call_record, trajectory};
 use crate::cache::{self, Shelf};
 use crate::grading::{self, Status, Verdict};
 use crate::results::{Effort, Ending, Outcome};
@@ -21,6 +20,7 @@ pub struct Progress {
     pub effort: Effort,
     /// Whether a failure here would be no fault of the agent's.
     pub is_handicapped: bool,
+    pub is_assisted: bool,
 }
 
 impl Episode {
@@ -32,6 +32,7 @@ impl Episode {
             ending: locked.state.ending,
             effort: locked.state.effort(),
             is_handicapped: locked.state.handicap().is_some(),
+            is_assisted: locked.state.is_assisted,
         })
     }
 
@@ -107,7 +108,7 @@ impl Episode {
             return Ok(outcome);
         }
         let effort = state.effort();
-        let verdict = match grading::try_grade(&self.prepared, &state.tree) {
+        let verdict = match grading::try_grade(&self.prepared, &state.tree, &Cancel::default()) {
             // Once there is room the next call grades again, so a full disk costs no verdict.
             Err(error) if format!("{error:#}").contains("No space left on device") => {
                 return Err(error);
@@ -131,15 +132,17 @@ impl Episode {
 
     fn store(&self, verdict: Verdict, patch: &[u8], effort: Effort) -> Result<Outcome> {
         // Another process may have unsealed the episode since this one read its description.
-        let Description { attempt, .. } =
-            serde_json::from_slice(&fs::read(self.folder.path().join(DESCRIPTION))?)?;
+        let (mut attempt, records) =
+            (Description::read(self.folder.path())?.attempt, self.records()?);
+        attempt.assisted = records.iter().any(|record| matches!(record, Record::Operator { .. }));
+        attempt.sealed &= !attempt.assisted;
         let outcome = self.folder.describe(&self.prepared, attempt, verdict, patch, effort)?;
-        self.write_trajectory(&outcome)?;
+        self.write_trajectory(&records, &outcome)?;
         self.folder.list(outcome)
     }
 
-    fn write_trajectory(&self, outcome: &Outcome) -> Result<()> {
-        let trajectory = trajectory::of(self, &self.records()?, outcome);
+    fn write_trajectory(&self, records: &[Record], outcome: &Outcome) -> Result<()> {
+        let trajectory = trajectory::of(self, records, outcome);
         Ok(durable::write(
             &self.folder.path().join(TRAJECTORY),
             serde_json::to_vec_pretty(&trajectory)?,
@@ -174,8 +177,9 @@ impl Episode {
         let data = Some(json!({ "status": outcome.status, "reward": outcome.reward }));
         let reply = Reply { text: format!("{verdict} {ended}"), is_error: !is_submission, data };
         if !locked.state.verdict_logged {
-            log_call(locked, name, arguments, &reply, Writes::default())?;
-            self.write_trajectory(&outcome)?;
+            let call = call_record(&locked.state, name, arguments, &reply, Writes::default());
+            locked.commit(&Record::Call(call))?;
+            self.write_trajectory(&self.records()?, &outcome)?;
         }
         Ok(reply)
     }

@@ -25,6 +25,10 @@ pub enum Record {
     Fault {
         tool: String,
     },
+    /// A command that no agent has was used while the episode was open.
+    Operator {
+        command: String,
+    },
     /// No more changes are taken. The verdict may still be to come.
     End {
         how: Ending,
@@ -35,8 +39,17 @@ pub const LOG: &str = "log.jsonl";
 
 /// The records so far, without waiting for a call that is under way.
 pub fn read_log(folder: &Path) -> Result<Vec<Record>> {
-    let bytes = durable::read_lines(&folder.join(LOG))?;
-    Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>()?)
+    read_log_from(folder, &mut 0)
+}
+
+/// The records after the `read` bytes, which moves past them.
+pub fn read_log_from(folder: &Path, read: &mut u64) -> Result<Vec<Record>> {
+    let path = folder.join(LOG);
+    let bytes = durable::read_lines(&path, *read)?;
+    *read += bytes.len() as u64;
+    let records =
+        serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
+    records.with_context(|| format!("{} is damaged", path.display()))
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -61,7 +74,7 @@ pub struct AskedCall {
     pub arguments: Arguments,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Call {
     /// From 1.
     pub number: u32,
@@ -76,16 +89,16 @@ pub struct Call {
     pub writes: Writes,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Writes {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    changes: Vec<Change>,
+    pub changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     leftovers: Vec<Leftover>,
 }
 
 /// Something that `bash` left outside the graded tree, or that it has since cleared away.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Leftover {
     path: String,
     /// `None` where what the layers have at this path was deleted.
@@ -158,8 +171,8 @@ impl Writes {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Change {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
     path: RepoPath,
     /// `None` if the file was deleted.
     kind: Option<Kind>,
@@ -169,7 +182,7 @@ struct Change {
     middle: Bytes,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Bytes {
     Text(String),

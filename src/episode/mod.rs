@@ -3,53 +3,45 @@
 //! An episode is a folder and nothing else, so any process can take it up, and several can share it.
 
 mod clock;
+mod description;
 mod ending;
 mod log;
+mod operator;
 mod queue;
+mod replay;
 mod state;
 mod trajectory;
+mod undo;
 
-use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::{Cancel, SandboxError, host};
+use fixbay_sandboxes::{Cancel, SandboxError, Worktree, host};
 use fixbay_tools::reply::{MAX_BYTES, clip, count};
-use fixbay_tools::{Arguments, Brief, Context, Effect, Output, Tool, ToolError, Toolset, Workshop};
-use serde::{Deserialize, Serialize};
+use fixbay_tools::{Arguments, Brief, Context, Effect, ToolError, Toolset, Workshop};
+
 use serde_json::Value;
 
 pub use self::clock::Clock;
-pub use self::log::{AskedCall, Record, Turn, read_log};
-use self::log::{Call, Writes};
+pub use self::description::{Description, read_task};
+use self::log::Writes;
+pub use self::log::{AskedCall, Call, Record, Turn, read_log, read_log_from};
 pub use self::queue::Core;
+pub use self::replay::Recording;
 use self::state::{Locked, State};
-use crate::BadInput;
+pub use self::undo::UNDO;
+
 use crate::cache::{self, Shelf};
 use crate::prepare::{Environment, Prepared};
-use crate::results::{self, Attempt, AttemptFolder, Ending, FORMAT};
-use crate::rows::RowFile;
-use crate::settings::{Rules, Setting, Settings};
-use crate::task::Task;
-
-const DESCRIPTION: &str = "episode.json";
-const TASK: &str = "task.json";
+use crate::results::{Attempt, AttemptFolder, Ending, FORMAT};
+use crate::settings::{Rules, Setting};
 
 /// From here on each reply says how many calls are left.
 const FEW_CALLS: u32 = 5;
 
 /// An episode's build cache is emptied when it grows past this.
 const MAX_BUILD_CACHE_BYTES: u64 = 2 << 30;
-
-#[derive(Serialize, Deserialize)]
-struct Description {
-    format: u32,
-    #[serde(flatten)]
-    attempt: Attempt,
-    rules: Rules,
-    settings: Settings,
-}
 
 pub struct Reply {
     pub text: String,
@@ -101,8 +93,7 @@ impl Episode {
             rules: rules.settled(),
             settings: prepared.settings.clone(),
         };
-        fs::write(folder.path().join(TASK), task.row.get())?;
-        fs::write(folder.path().join(DESCRIPTION), serde_json::to_vec_pretty(&description)?)?;
+        description.create(folder.path(), task)?;
         Ok(Self::new(prepared, folder, description))
     }
 
@@ -132,17 +123,7 @@ impl Episode {
 
     /// `known` gives a task by its id, which is shared if it is the episode's own, as it was set up.
     pub fn open_among(path: &Path, known: impl Fn(&str) -> Option<Arc<Prepared>>) -> Result<Self> {
-        let bad = |cause: String| {
-            BadInput(format!("{} is not an episode's folder: {cause}", path.display()))
-        };
-        let text = fs::read(path.join(DESCRIPTION))
-            .map_err(|error| bad(format!("{DESCRIPTION}: {error}")))?;
-        let description: Description = serde_json::from_slice(&text)
-            .map_err(|error| bad(format!("{DESCRIPTION}: {error}")))?;
-        results::check_format(description.format, path)?;
-        let file = RowFile::read(&path.join(TASK), &path.join(TASK).to_string_lossy())?;
-        let task =
-            Task::from_row(file.rows()?.pop().ok_or_else(|| bad(format!("{TASK} is empty")))?)?;
+        let (description, task) = (Description::read(path)?, read_task(path)?);
         let is_same = |it: &Arc<Prepared>| {
             it.task.row.get() == task.row.get() && it.settings == description.settings
         };
@@ -156,10 +137,7 @@ impl Episode {
     /// Records that whoever drives the episode has other ways into the host.
     pub fn unseal(&mut self) -> Result<()> {
         if std::mem::take(&mut self.description.attempt.sealed) {
-            crate::durable::write(
-                &self.folder.path().join(DESCRIPTION),
-                serde_json::to_vec_pretty(&self.description)?,
-            )?;
+            self.description.rewrite(self.folder.path())?;
         }
         Ok(())
     }
@@ -187,13 +165,23 @@ impl Episode {
         read_log(self.folder.path())
     }
 
+    /// The files as they stand.
+    pub fn tree(&self) -> Result<Worktree> {
+        Ok(self.lock()?.state.tree.clone())
+    }
+
+    /// The files as this process last saw them, unless that would mean waiting.
+    pub fn tree_if_idle(&self) -> Option<Worktree> {
+        Some(self.state.get()?.try_lock().ok()?.tree.clone())
+    }
+
     pub fn log_turn(&self, turn: Turn) -> Result<()> {
         self.lock()?.commit(&Record::Turn(Box::new(turn)))
     }
 
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
-        self.try_call(name, arguments, cancel).inspect_err(|error| {
+        self.try_call(name, arguments, cancel, |_| ()).inspect_err(|error| {
             if !matches!(error.downcast_ref(), Some(SandboxError::Cancelled))
                 && let Ok(mut locked) = self.lock()
                 && locked.state.ending.is_none()
@@ -204,7 +192,14 @@ impl Episode {
         })
     }
 
-    fn try_call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
+    /// `amend` sees the record of a call that ran, before it is logged.
+    fn try_call(
+        &self,
+        name: &str,
+        arguments: Arguments,
+        cancel: &Cancel,
+        amend: impl FnOnce(&mut Call),
+    ) -> Result<Reply> {
         let (tool, environment) = (self.tools().named(name), self.environment_for(name)?);
         let waiting = self.clock.pause();
         let mut locked = self.lock()?;
@@ -220,7 +215,10 @@ impl Episode {
                 return self.reply_with_verdict(&mut locked, name, arguments, name == "submit");
             }
             Ok(tool) => {
-                self.run_tool(tool, &arguments, &locked.state, environment.as_ref(), cancel)?
+                let (state, needs_history) = (&locked.state, tool.name == "bash");
+                self.in_context(state, environment.as_ref(), needs_history, cancel, |context| {
+                    tool.call(context, &arguments)
+                })?
             }
             Err(unknown) => Err(unknown),
         };
@@ -251,7 +249,9 @@ impl Episode {
             _ => {}
         }
         let reply = Reply { text, is_error, data: output.data };
-        log_call(&mut locked, name, arguments, &reply, writes)?;
+        let mut call = call_record(&locked.state, name, arguments, &reply, writes);
+        amend(&mut call);
+        locked.commit(&Record::Call(call))?;
         Ok(reply)
     }
 
@@ -277,14 +277,15 @@ impl Episode {
             .map(|most| most.saturating_sub(made))
     }
 
-    fn run_tool(
+    /// Gives `work` all that a tool may use.
+    fn in_context<T>(
         &self,
-        tool: &Tool,
-        arguments: &Arguments,
         state: &State,
         environment: Option<&Environment>,
+        needs_history: bool,
         cancel: &Cancel,
-    ) -> Result<Result<Output, ToolError>> {
+        work: impl FnOnce(&Context) -> T,
+    ) -> Result<T> {
         // The time that is left is not shown: replies must be the same whenever they are asked for.
         let calls = self.calls_left(state.calls + 1).map_or("any number of calls".into(), |left| {
             format!("{} left", count(left as usize, "call"))
@@ -304,43 +305,33 @@ impl Episode {
             }
             host::create_task_folder(&builds)?;
         }
-        let history =
-            (is_go && tool.name == "bash").then(|| self.prepared.history()).transpose()?;
+        let history = (is_go && needs_history).then(|| self.prepared.history()).transpose()?;
         let workshop = environment.map(|environment| Workshop {
             kit: environment.kit(),
             builds: &builds,
             history: history.as_slice(),
             bash_seconds: self.prepared.settings.bash_seconds(),
         });
-        Ok(tool.call(
-            &Context {
-                tree: &state.tree,
-                leftovers: &state.leftovers,
-                brief: &self.brief,
-                budget: &budget,
-                workshop,
-                cancel,
-            },
-            arguments,
-        ))
+        let (tree, leftovers, brief) = (&state.tree, &state.leftovers, &self.brief);
+        Ok(work(&Context { tree, leftovers, brief, budget: &budget, workshop, cancel }))
     }
 }
 
-fn log_call(
-    locked: &mut Locked,
+fn call_record(
+    state: &State,
     tool: &str,
     arguments: Arguments,
     reply: &Reply,
     writes: Writes,
-) -> Result<()> {
-    locked.commit(&Record::Call(Box::new(Call {
-        number: locked.state.calls + 1,
+) -> Box<Call> {
+    Box::new(Call {
+        number: state.calls + 1,
         time: jiff::Timestamp::now(),
         tool: tool.into(),
         arguments,
         reply: reply.text.clone(),
         is_error: reply.is_error,
-        seconds: locked.state.effort().seconds,
+        seconds: state.effort().seconds,
         writes,
-    })))
+    })
 }

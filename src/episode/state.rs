@@ -13,6 +13,7 @@ use super::log::{LOG, Record};
 use crate::durable::Lines;
 use crate::results::{Effort, Ending, Usage};
 
+#[derive(Clone)]
 pub struct State {
     pub tree: Worktree,
     pub leftovers: Vec<Placement>,
@@ -21,6 +22,7 @@ pub struct State {
     /// The last logged call was answered with the verdict.
     pub verdict_logged: bool,
     pub usage: Option<Usage>,
+    pub is_assisted: bool,
     /// The tools that fixbay failed to run, and that have not worked since.
     failed_tools: BTreeSet<String>,
     clock: Arc<Clock>,
@@ -37,6 +39,7 @@ impl State {
             ending: None,
             verdict_logged: false,
             usage: None,
+            is_assisted: false,
             failed_tools: BTreeSet::new(),
             clock,
             log_length: 0,
@@ -63,9 +66,10 @@ impl State {
         fault.or(is_untouched.then(|| "No agent made a call.".into()))
     }
 
-    fn apply(&mut self, record: &Record) -> Result<()> {
+    pub fn apply(&mut self, record: &Record) -> Result<()> {
         match record {
             Record::End { how } => self.ending = Some(*how),
+            Record::Operator { .. } => self.is_assisted = true,
             Record::Fault { tool } => drop(self.failed_tools.insert(tool.clone())),
             Record::Call(call) => {
                 if self.ending.is_none() {

@@ -33,7 +33,7 @@ pub fn of(episode: &Episode, records: &[Record], outcome: &Outcome) -> Value {
                     steps.last_mut().and_then(|step| step["observation"]["results"].as_array_mut());
                 results.into_iter().for_each(|all| all.push(json!({ "source_call_id": id, "content": call.reply, "extra": { "is_error": call.is_error } })));
             }
-            Record::End { .. } | Record::Fault { .. } => {}
+            Record::End { .. } | Record::Fault { .. } | Record::Operator { .. } => {}
         }
     }
     for (number, step) in (1..).zip(&mut steps) {

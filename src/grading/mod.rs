@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow};
-use fixbay_sandboxes::{Excerpt, RepoPath, Worktree};
+use fixbay_sandboxes::{Cancel, Excerpt, RepoPath, Worktree};
 use fixbay_tools::Language;
 
 use self::expectations::Detail;
@@ -70,21 +70,32 @@ pub fn fixed(prepared: &Prepared) -> Result<Worktree> {
     }
 }
 
-/// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
-pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
-    try_grade(prepared, submission).unwrap_or_else(|error| Verdict::from_error(&error))
+/// The base with the tests that the agent is not shown. A CodeWalk task has none.
+pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
+    match &prepared.task.key.0 {
+        Key::Go(key) => Ok(key.with_tests(prepared.tree()?)),
+        Key::Python(_) => prepared.tree(),
+    }
 }
 
-pub fn try_grade(prepared: &Prepared, submission: &Worktree) -> Result<Verdict> {
+/// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
+pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
+    try_grade(prepared, submission, &Cancel::default())
+        .unwrap_or_else(|error| Verdict::from_error(&error))
+}
+
+pub fn try_grade(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) -> Result<Verdict> {
     let expectations = Expectations::of(prepared)?;
     prepared.step("grading");
     let judge = || match (&expectations.validity, &expectations.detail) {
         (Validity::Flaky(reason) | Validity::Invalid(reason), _) => {
             Ok(Verdict::new(Status::InvalidTask, reason))
         }
-        (Validity::Valid, Some(Detail::Go(expected))) => go::judge(prepared, expected, submission),
+        (Validity::Valid, Some(Detail::Go(expected))) => {
+            go::judge(prepared, expected, submission, cancel)
+        }
         (Validity::Valid, Some(Detail::Python(expected))) => {
-            python::judge(prepared, expected, submission)
+            python::judge(prepared, expected, submission, cancel)
         }
         (Validity::Valid, None) => Err(anyhow!("the stored expectations are damaged")),
     };

@@ -82,6 +82,14 @@ impl Verdict {
         Self { failure: Some(failure), ..Self::new(Status::Unsolved, reason) }
     }
 
+    /// All of it, for a person.
+    pub fn account(&self) -> String {
+        let reason = self.reason.as_deref().unwrap_or("Every check passed.");
+        let dropped: String =
+            self.dropped.iter().map(|path| format!("dropped: {path}\n")).collect();
+        format!("{}: {reason}\n{dropped}{}", self.status.name(), self.output)
+    }
+
     pub fn from_error(error: &anyhow::Error) -> Self {
         let status = if error.is::<NotNow>() { Status::InvalidTask } else { Status::Error };
         Self::new(status, &format!("{error:#}"))

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -173,6 +174,8 @@ fn fetch(
     let git = |arguments: &[&str]| {
         let mut command = host::command("git");
         command.arg("--git-dir").arg(folder).args(arguments);
+        // In the background, ssh could not ask for a passphrase.
+        command.process_group(rustix::process::getpgrp().as_raw_pid());
         command.envs([
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),

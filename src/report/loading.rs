@@ -21,6 +21,8 @@ pub struct Run {
     pub files: BTreeMap<String, usize>,
     /// By task and sample, each with the place of its folder in `folders`.
     pub outcomes: BTreeMap<(String, usize), (usize, Outcome)>,
+    /// How many more were left out, since an operator took a hand in them.
+    pub assisted: usize,
 }
 
 impl Run {
@@ -39,7 +41,8 @@ impl Run {
             .map(|(id, task)| (id, task.samples))
             .collect();
         let mut numbered = BTreeMap::new();
-        for outcome in outcomes {
+        let assisted = outcomes.iter().filter(|outcome| outcome.attempt.assisted).count();
+        for outcome in outcomes.into_iter().filter(|outcome| !outcome.attempt.assisted) {
             let task = outcome.attempt.task.clone();
             // Several commands can have written in a folder that no run planned, each counting from 0.
             let sample = if has_plan {
@@ -53,7 +56,15 @@ impl Run {
                 .or_insert(sample + 1);
             numbered.insert((task, sample), (0, outcome));
         }
-        Self { name, settings, folders: vec![folder.into()], planned, files, outcomes: numbered }
+        Self {
+            name,
+            settings,
+            folders: vec![folder.into()],
+            planned,
+            files,
+            outcomes: numbered,
+            assisted,
+        }
     }
 
     /// Shards have the same settings and benchmark, and different episodes. A repeat of a run is a
@@ -83,6 +94,7 @@ impl Run {
                 self.outcomes.insert(key, (self.folders.len(), outcome));
             }
         }
+        self.assisted += other.assisted;
         self.folders.extend(other.folders);
         self.files.extend(other.files);
     }

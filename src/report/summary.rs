@@ -164,6 +164,13 @@ fn caveats(run: &Run, outcomes: &[Outcome]) -> Vec<String> {
             ),
         ),
         (
+            run.assisted > 0,
+            format!(
+                "Left out, since an operator's command was used: {}.",
+                count(run.assisted, "episode")
+            ),
+        ),
+        (
             unsealed > 0,
             format!("In {} the agent could have reached the answers.", count(unsealed, "episode")),
         ),

@@ -109,15 +109,8 @@ impl AttemptFolder {
         effort: Effort,
     ) -> Result<Outcome> {
         let (episode, task) = (format!("{EPISODES}/{}", self.name()), &prepared.task);
-        let summary = format!(
-            "{}: {}\n",
-            verdict.status.name(),
-            verdict.reason.as_deref().unwrap_or("Every check passed.")
-        );
-        let dropped: String =
-            verdict.dropped.iter().map(|path| format!("dropped: {path}\n")).collect();
         durable::write(&self.0.join(PATCH), patch)?;
-        durable::write(&self.0.join(GRADER_OUTPUT), summary + &dropped + &verdict.output)?;
+        durable::write(&self.0.join(GRADER_OUTPUT), verdict.account())?;
         Ok(Outcome {
             format: FORMAT,
             attempt,
@@ -151,11 +144,26 @@ impl AttemptFolder {
     /// The stored outcome, if there is one. A crash may have kept it out of `results.jsonl`; that
     /// is made good here.
     pub fn outcome(&self) -> Result<Option<Outcome>> {
+        self.read_outcome()?.map(|outcome| self.list(outcome)).transpose()
+    }
+
+    /// The stored outcome, without writing anything.
+    pub fn read_outcome(&self) -> Result<Option<Outcome>> {
         match fs::read(self.0.join(RESULT)) {
-            Ok(bytes) => self.list(serde_json::from_slice(&bytes)?).map(Some),
+            Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Shows others that a process is at work here, for as long as the returned file is open.
+    pub fn attend(&self) -> std::io::Result<fs::File> {
+        let folder = fs::File::open(&self.0)?;
+        folder.lock_shared().map(|()| folder)
+    }
+
+    pub fn is_attended(&self) -> bool {
+        fs::File::open(&self.0).is_ok_and(|folder| folder.try_lock().is_err())
     }
 
     pub fn is_graded(&self) -> bool {
@@ -173,11 +181,13 @@ impl AttemptFolder {
         Ok(fs::remove_file(self.0.join(RESULT))?)
     }
 
+    /// The output folder that it is in, unless it was moved out of that.
+    pub fn out(&self) -> Option<&Path> {
+        self.0.parent().filter(|parent| parent.ends_with(EPISODES)).and_then(Path::parent)
+    }
+
     fn results(&self) -> PathBuf {
-        // A folder that was moved out of its run has only its own result.
-        let out =
-            self.0.parent().filter(|parent| parent.ends_with(EPISODES)).and_then(Path::parent);
-        out.unwrap_or(&self.0).join(RESULTS)
+        self.out().unwrap_or(&self.0).join(RESULTS)
     }
 
     /// Adds the outcome to `results.jsonl`, unless it is there.

@@ -38,6 +38,12 @@ pub struct Attempt {
     pub setting: String,
     pub agent: String,
     pub sealed: bool,
+    /// An operator's command was used before it ended, so it counts in no score.
+    #[serde(default)]
+    pub assisted: bool,
+    /// The folder of the episode that this one replays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_of: Option<String>,
     #[serde(flatten)]
     pub model: ModelFacts,
 }
@@ -51,6 +57,8 @@ impl Attempt {
             setting: "patch".into(),
             agent: agent.into(),
             sealed,
+            assisted: false,
+            replay_of: None,
             model: ModelFacts::default(),
         }
     }
@@ -144,4 +152,11 @@ pub struct Outcome {
     pub sandbox: SandboxKind,
     pub toolchain: Option<String>,
     pub fixbay: String,
+}
+
+impl Outcome {
+    /// Whether it has a reward that a score may use.
+    pub fn counts(&self) -> bool {
+        self.reward.is_some() && !self.attempt.assisted
+    }
 }

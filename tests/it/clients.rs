@@ -14,6 +14,8 @@ const HARMLESS: [&str; 5] = [
     "DeferredToolPlaceholder",
 ];
 
+const KEYS: [&str; 3] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"];
+
 fn solves_with_no_tool_of_its_own(preset: &str, base_url: &str) {
     let folder = Folder::new();
     let script = format!(
@@ -22,13 +24,14 @@ fn solves_with_no_tool_of_its_own(preset: &str, base_url: &str) {
          kill $model; cat fixbay-out/episodes/*/agent.txt"
     );
     let mut shell = folder.offline(&script);
-    shell.envs(
-        ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"]
-            .map(|name| (name, "not-a-real-key")),
-    );
+    shell.envs(KEYS.map(|name| (name, "not-a-real-key")));
     assert_has(&Done::of(&mut shell).succeeded(), "Solved: 1 of 1");
     let result = &folder.results()[0];
     assert!(result["sealed"] == true && result["ended"] == "submitted", "{result}");
+    assert_offered_no_tool_of_its_own(&folder);
+}
+
+fn assert_offered_no_tool_of_its_own(folder: &Folder) {
     let offered = std::fs::read_to_string(folder.path("tools")).unwrap();
     let own: BTreeSet<_> = offered
         .lines()
@@ -93,5 +96,34 @@ fn inspectors_strict_check_accepts_every_tool() {
         let printed = against_an_episode(task, options, checks).succeeded();
         assert_has(&printed, tool);
         assert!(!printed.to_lowercase().contains("warning"), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/clients"]
+fn each_client_solves_a_task_under_its_printed_configuration() {
+    let provider = r#"{"provider":{"m":{"npm":"@ai-sdk/openai-compatible","options":{"baseURL":"http://127.0.0.1:8000/v1"},"models":{"m":{}}}}}"#;
+    let starts = [
+        ("claude", ".mcp.json", "ANTHROPIC_BASE_URL=$url claude -p --tools '' --strict-mcp-config --mcp-config .mcp.json --allowedTools mcp__fixbay".to_owned()),
+        ("codex", "config.toml", r#"CODEX_HOME=$PWD codex exec --skip-git-repo-check -m m -c model_provider=m -c "model_providers.m={name='m',base_url='$url/v1',env_key='OPENAI_API_KEY'}""#.into()),
+        ("gemini", ".gemini/settings.json", r#"echo '{"security":{"auth":{"selectedType":"gemini-api-key"}}}' > ~/.gemini/settings.json; echo Fix it | GEMINI_CLI_TRUST_WORKSPACE=true GOOGLE_GEMINI_BASE_URL=$url gemini -m m"#.into()),
+        ("opencode", "opencode.json", format!("OPENCODE_CONFIG_CONTENT='{provider}' opencode run -m m/m")),
+    ];
+    for (client, file, start) in starts {
+        let folder = Folder::new();
+        let script = format!(
+            "python3 '{PYTHON_TESTS}/scripted_model.py' 8000 tools & model=$!; sleep 1; url=http://127.0.0.1:8000; \
+             mkdir -p home/.gemini work/.gemini; export HOME=$PWD/home; {BINARY} config {client} --task book > work/{file}; \
+             cd work; echo Fix it | {start}; kill $model"
+        );
+        let done =
+            Done::of(folder.offline(&script).envs(KEYS.map(|name| (name, "not-a-real-key"))));
+        assert!(
+            folder.results().iter().any(|it| it["status"] == "solved"),
+            "{client}: {}{}",
+            done.stdout,
+            done.stderr
+        );
+        assert_offered_no_tool_of_its_own(&folder);
     }
 }

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use fixbay_sandboxes::{End, Excerpt, File, Harvest, Kind, Placement, RepoPath, Worktree};
+use fixbay_sandboxes::{
+    Command, End, Excerpt, File, Harvest, Kind, Placement, RepoPath, Sandbox, Worktree,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -33,6 +35,20 @@ const OUTPUT_BYTES: usize = 6000;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 const SCRIPT: &str = "/var/tmp/command";
 
+/// A program as `bash` would run it: in the tree as it stands, with the task's toolchain at hand.
+pub fn shell_command<'a>(context: &Context<'a>, argv: Vec<String>) -> (&'a Sandbox, Command) {
+    let (sandbox, mut command) = match context.workshop().kit {
+        Kit::Go(kit) => {
+            (&kit.env.sandbox, context.go().1.any_command(argv, context.workshop().history))
+        }
+        Kit::Python(env) => (&env.sandbox, context.python().any_command(argv)),
+    };
+    command.limits.seconds = context.workshop().bash_seconds;
+    // What the tools have since written in the tree comes last, and so stands.
+    command.placements.splice(0..0, context.leftovers.iter().cloned());
+    (sandbox, command)
+}
+
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let Bash { command: script } = arguments::parse(arguments)?;
     if script.contains(SUBMIT_WORD) {
@@ -43,16 +59,8 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     // From a file, since the kernel takes no argument over 128 KB.
     let argv =
         ["/bin/bash", "-c", &format!("eval \"$(< {SCRIPT})\""), "bash"].map(String::from).into();
-    let (sandbox, mut command) = match context.workshop().kit {
-        Kit::Go(kit) => {
-            (&kit.env.sandbox, context.go().1.any_command(argv, context.workshop().history))
-        }
-        Kit::Python(env) => (&env.sandbox, context.python().any_command(argv)),
-    };
-    command.limits.seconds = context.workshop().bash_seconds;
+    let (sandbox, mut command) = shell_command(context, argv);
     command.harvest = true;
-    // What the tools have since written in the tree comes last, and so stands.
-    command.placements.splice(0..0, context.leftovers.iter().cloned());
     command.placements.push(Placement::plain(SCRIPT, script));
 
     let mut streams = [Excerpt::new(OUTPUT_BYTES), Excerpt::new(OUTPUT_BYTES)];

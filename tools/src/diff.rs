@@ -1,5 +1,6 @@
 //! Diffs for an agent to read. The patch that is stored with a result is made elsewhere.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fixbay_sandboxes::{File, RepoPath, Worktree};
@@ -22,8 +23,20 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
     text.lines().map(|line| format!("{}\n", shorten(line, LINE_BYTES))).collect()
 }
 
+/// How each file of `new` differs from that of `old`, which has the same base.
+pub fn between(old: &Worktree, new: &Worktree) -> String {
+    let paths: BTreeSet<_> = old.changes().keys().chain(new.changes().keys()).collect();
+    let described = paths.into_iter().map(|path| match (old.get(path), new.get(path)) {
+        (old, new) if old == new => String::new(),
+        (_, None) => format!("Deleted {path}\n"),
+        (None, Some(new)) => format!("Created {path}\n{}", hunks(b"", new.bytes)),
+        (Some(old), Some(new)) => format!("Edited {path}\n{}", hunks(old.bytes, new.bytes)),
+    });
+    described.collect()
+}
+
 /// The reply and the effect of writing `bytes` to `path`. `echo_new` shows a new file's lines too.
-pub fn write(
+pub(crate) fn write(
     tree: &Worktree,
     path: RepoPath,
     bytes: &[u8],

@@ -83,7 +83,7 @@ impl Outline<'_> {
 
     /// For each declaration that `symbol` can mean, the stretches of source that show it in a form
     /// that could be written back.
-    pub(crate) fn excerpts(&self, symbol: &str) -> Vec<Vec<Range<usize>>> {
+    pub fn excerpts(&self, symbol: &str) -> Vec<Vec<Range<usize>>> {
         match self {
             Self::Go(outline) => {
                 let names = outline.names_matching(symbol);

@@ -8,7 +8,7 @@ mod arguments;
 mod baseline;
 mod bash;
 mod declarations;
-mod diff;
+pub mod diff;
 mod edit_file;
 pub mod go;
 mod go_build;
@@ -34,6 +34,7 @@ use fixbay_sandboxes::python::Python;
 use fixbay_sandboxes::{Cancel, File, PathError, Placement, RepoPath, SandboxError, Worktree};
 use serde_json::{Map, Value};
 
+pub use crate::bash::shell_command;
 pub use crate::declarations::{EditError, Edited};
 pub use crate::language::{GoKit, Kit, Language};
 pub use crate::test_summary::condense_crash;

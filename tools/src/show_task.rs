@@ -20,18 +20,9 @@ struct Show {}
 
 fn run(context: &Context, _: Arguments) -> Result<Output, ToolError> {
     let tree = context.tree;
-    let changes =
-        tree.changes().iter().map(|(path, file)| match (tree.base().get(path.as_str()), file) {
-            (_, None) => format!("Deleted {path}\n"),
-            (None, Some(new)) => format!("Created {path}\n{}", diff::hunks(b"", &new.bytes)),
-            (Some(old), Some(new)) => {
-                format!("Edited {path}\n{}", diff::hunks(old.bytes, &new.bytes))
-            }
-        });
-    let changes = if tree.changes().is_empty() {
-        "No changes yet.".into()
-    } else {
-        changes.collect::<String>()
+    let changes = match tree.changes().is_empty() {
+        true => "No changes yet.".into(),
+        false => diff::between(&tree.pristine(), tree),
     };
     let text = format!("{}\n\n{}\n{}", context.brief.statement, context.budget, changes.trim_end());
     Ok(clip(&text, ROOM, "read_file shows the files").into())

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
@@ -17,6 +17,7 @@ use std::process::Stdio;
 
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::pty::{self, OpenptFlags};
 use rustix::thread::UnshareFlags;
 
 use super::cgroup::Groups;
@@ -134,12 +135,24 @@ fn raise_loopback() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Makes a pseudo-terminal, sends the caller its end, and returns the command's.
+fn open_terminal(socket: &UnixStream) -> io::Result<OwnedFd> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let far = pty::openpt(flags)?;
+    pty::unlockpt(&far)?;
+    let near = pty::ioctl_tiocgptpeer(&far, flags)?;
+    wire::send_descriptors(socket, &[far.as_fd()])?;
+    Ok(near)
+}
+
 fn start(
     command: &Command,
     identity: Identity,
     groups: &Groups,
     socket: &UnixStream,
 ) -> Result<Pid, Failure> {
+    let terminal =
+        command.interactive.then(|| open_terminal(socket)).transpose().at(Step::Confine)?;
     // The pipe closes when the child has become the command, or has reported why it could not.
     let (mut started, still_starting) = io::pipe().at(Step::Confine)?;
     // SAFETY: this process has one thread, so the child may do anything.
@@ -149,7 +162,7 @@ fn start(
     };
     let Some(child) = child else {
         let result = confine(&command.limits, identity, groups)
-            .and_then(|()| Err(exec(command)).at(Step::Start));
+            .and_then(|()| exec(command, terminal).at(Step::Start));
         wire::send_report(socket, &result);
         std::process::exit(127);
     };
@@ -181,19 +194,20 @@ fn confine(limits: &Limits, identity: Identity, groups: &Groups) -> Result<(), F
 }
 
 /// Returns only if the program cannot be started.
-fn exec(command: &Command) -> io::Error {
-    let Some((program, arguments)) = command.argv.split_first() else {
-        return io::ErrorKind::InvalidInput.into();
-    };
-    std::process::Command::new(program)
-        .args(arguments)
+fn exec<T>(command: &Command, terminal: Option<OwnedFd>) -> io::Result<T> {
+    let (program, arguments) = command.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut program = std::process::Command::new(program);
+    program.args(arguments).current_dir(&command.folder).stdin(Stdio::null());
+    program
         .env_clear()
         .envs(BASE_ENV)
         .env("PWD", &command.folder)
-        .envs(command.env.iter().cloned())
-        .current_dir(&command.folder)
-        .stdin(Stdio::null())
-        .exec()
+        .envs(command.env.iter().cloned());
+    if let Some(terminal) = terminal {
+        process::ioctl_tiocsctty(&terminal)?;
+        program.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+    }
+    Err(program.exec())
 }
 
 fn end_all_processes() {

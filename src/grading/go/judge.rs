@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fixbay_sandboxes::go::{Compilation, Compile};
-use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_sandboxes::{Cancel, RepoPath, Worktree};
 use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
 
@@ -18,6 +18,7 @@ pub fn judge(
     prepared: &Prepared,
     expectations: &Expected,
     submission: &Worktree,
+    cancel: &Cancel,
 ) -> Result<Verdict> {
     let key = Key::of(prepared);
     let sides = Sides::of(key, submission);
@@ -26,7 +27,8 @@ pub fn judge(
         // The base is known to fail, and a race must not let it pass by luck.
         Verdict::failed(Failure::NoChange, "the submission changes no source file")
     } else {
-        let bench = Bench::new(prepared, key.with_tests(source.clone()))?;
+        let mut bench = Bench::new(prepared, key.with_tests(source.clone()))?;
+        bench.cancel = cancel.clone();
         let suite = Suite::build(&bench, &key.packages)?;
         Trial { prepared, expectations, sides, source, bench: &bench, suite }.verdict()?
     };

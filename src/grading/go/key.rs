@@ -38,7 +38,7 @@ impl Key {
         with_files(base.pristine(), &self.gold)
     }
 
-    pub(super) fn with_tests(&self, tree: Worktree) -> Worktree {
+    pub fn with_tests(&self, tree: Worktree) -> Worktree {
         with_files(tree, &self.tests)
     }
 

@@ -20,7 +20,7 @@ pub struct Bench<'a> {
     environment: Arc<GoEnvironment>,
     pub tree: Worktree,
     cache: PathBuf,
-    never: Cancel,
+    pub cancel: Cancel,
     _scratch: Scratch,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Bench<'a> {
             environment: prepared.go()?,
             tree,
             cache,
-            never: Cancel::default(),
+            cancel: Cancel::default(),
             _scratch: scratch,
         })
     }
@@ -44,7 +44,7 @@ impl<'a> Bench<'a> {
             env: &self.environment.kit.env,
             tree: &self.tree,
             own_cache: &self.cache,
-            cancel: &self.never,
+            cancel: &self.cancel,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use anyhow::Result;
 use fixbay_sandboxes::python::{Outcome, PytestReport};
-use fixbay_sandboxes::{Limits, Worktree};
+use fixbay_sandboxes::{Cancel, Limits, Worktree};
 use fixbay_tools::reply::list;
 
 use super::learning::{EXAMPLE, failure};
@@ -14,8 +14,17 @@ use super::{Expected, Key};
 use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
-pub fn judge(prepared: &Prepared, expected: &Expected, submission: &Worktree) -> Result<Verdict> {
-    let suite = |settings| Suite::new(prepared, &expected.sides, submission, settings);
+pub fn judge(
+    prepared: &Prepared,
+    expected: &Expected,
+    submission: &Worktree,
+    cancel: &Cancel,
+) -> Result<Verdict> {
+    let suite = |settings| {
+        let mut suite = Suite::new(prepared, &expected.sides, submission, settings)?;
+        suite.cancel = cancel.clone();
+        anyhow::Ok(suite)
+    };
     let under_base = suite(Settings::Base)?;
     let mut verdict = if under_base.tree.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.

@@ -19,6 +19,7 @@ pub struct Suite {
     pub tree: Worktree,
     pub dropped: Vec<String>,
     test_files: Vec<String>,
+    pub cancel: Cancel,
 }
 
 pub fn passed(report: &PytestReport, test: &str) -> bool {
@@ -45,11 +46,11 @@ impl Suite {
             .filter(|path| path.name().ends_with(".py"));
         let test_files =
             code.filter(|path| sides.is_for_tests(path)).map(|path| path.to_string()).collect();
-        Ok(Self { environment, tree, dropped, test_files })
+        Ok(Self { environment, tree, dropped, test_files, cancel: Cancel::default() })
     }
 
     fn pytest(&self, tests: &[String], options: &PytestOptions) -> Result<PytestReport> {
-        Ok(Python { env: &self.environment.env, tree: &self.tree, cancel: &Cancel::default() }
+        Ok(Python { env: &self.environment.env, tree: &self.tree, cancel: &self.cancel }
             .pytest(tests, options)?)
     }
 

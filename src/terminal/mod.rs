@@ -1,7 +1,14 @@
 //! Printing for people and pipes. Repositories and agents write much of this text, so control
 //! characters never reach a terminal as such.
 
+mod paint;
+
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub use self::paint::{print_heading, print_reply};
 
 /// Prints data to standard output.
 pub fn print(text: impl AsRef<str>) -> io::Result<()> {
@@ -36,4 +43,16 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
         && error
             .downcast_ref::<io::Error>()
             .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Shows on a terminal that work is going on, and its latest step.
+pub fn spinner(label: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {prefix} {wide_msg} {elapsed}")
+        .unwrap_or(ProgressStyle::default_spinner());
+    let bar = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_prefix(visible(label))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
 }
