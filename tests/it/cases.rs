@@ -159,7 +159,7 @@ fn every_cut_says_how_to_go_on() {
         ("grep", json!({ "pattern": "return", "context": 20 }), "more lines in many.go (2980)"),
         (
             "edit_file",
-            json!({ "path": "many.go", "new_text": "package calc\n" }),
+            json!({ "path": "many.go", "new_text": format!("package calc\n\n{}", functions.replace("many", "few")) }),
             "more lines cut; read_file shows the result]",
         ),
         ("show_task", json!({}), "more lines cut; read_file shows the files]"),

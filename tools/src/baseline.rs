@@ -12,12 +12,12 @@ use fixbay_sandboxes::{RepoPath, SandboxError};
 use tempfile::NamedTempFile;
 
 use crate::GoKit;
-use crate::go::{Outline, is_test};
+use crate::go::{is_test, test_functions};
 
 const MAX_TESTS: usize = 100;
 
 /// For each top-level test whose past is known: its tests and subtests that fail at the base, or
-/// `None` if the base has no such test.
+/// `None` if the agent wrote or changed it.
 pub type Baseline = BTreeMap<String, Option<Vec<String>>>;
 
 pub fn failures_at_base(
@@ -31,9 +31,12 @@ pub fn failures_at_base(
         return Ok(known);
     }
     let base = go.tree.pristine();
-    let tests = base.files_in(package).filter(|(path, _)| is_test(path));
-    let sources: Vec<_> = tests.map(|(_, file)| String::from_utf8_lossy(file.bytes)).collect();
-    let outlines: Vec<_> = sources.iter().map(|source| Outline::of(source)).collect();
+    let [old, new] = [&base, go.tree].map(|tree| {
+        let files = tree.files_in(package).filter(|(path, _)| is_test(path));
+        files
+            .flat_map(|(_, file)| test_functions(&String::from_utf8_lossy(file.bytes)))
+            .collect::<BTreeMap<_, _>>()
+    });
     let file = |test: &str| {
         kit.baseline.join(
             BuildHasherDefault::<DefaultHasher>::default().hash_one((package, test)).to_string(),
@@ -42,7 +45,7 @@ pub fn failures_at_base(
 
     let mut unknown = Vec::new();
     for test in now.failed_tests().take(MAX_TESTS) {
-        if !outlines.iter().any(|outline| outline.names().any(|name| name == test)) {
+        if old.get(test).is_none_or(|code| new.get(test) != Some(code)) {
             known.insert(test.clone(), None);
         } else if go.tree.changes().is_empty() {
             known.insert(test.clone(), Some(failures_of(now, test)));

@@ -12,6 +12,9 @@ use crate::{Effect, Output, ToolError};
 /// The agent has just written this text, so it needs the gist and not all of it.
 const EDIT_DIFF_BYTES: usize = 4000;
 const LINE_BYTES: usize = 300;
+const CONTEXT_BYTES: usize = 60;
+/// In an edit's reply, a longer run of added or removed lines shows only its ends.
+const LONGEST_RUN: usize = 8;
 
 /// Hunks with one line of context, each headed by its line numbers.
 pub fn hunks(old: &[u8], new: &[u8]) -> String {
@@ -20,7 +23,21 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
     }
     let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new);
     let text = diff.unified_diff().context_radius(1).to_string();
-    text.lines().map(|line| format!("{}\n", shorten(line, LINE_BYTES))).collect()
+    let room = |line: &str| if line.starts_with(' ') { CONTEXT_BYTES } else { LINE_BYTES };
+    text.lines().map(|line| format!("{}\n", shorten(line, room(line)))).collect()
+}
+
+fn folded(hunks: &str) -> String {
+    let lines: Vec<&str> = hunks.split_inclusive('\n').collect();
+    let runs = lines.chunk_by(|one, other| one.bytes().next() == other.bytes().next());
+    let shown = runs.map(|run| match run {
+        [first, second, middle @ .., last] if run.len() > LONGEST_RUN => {
+            let way = if first.starts_with('+') { "; read_file shows them" } else { "" };
+            format!("{first}{second}{}[{} more lines{way}]\n{last}", &first[..1], middle.len())
+        }
+        _ => run.concat(),
+    });
+    shown.collect()
 }
 
 /// How each file of `new` differs from that of `old`, which has the same base.
@@ -44,7 +61,8 @@ pub(crate) fn write(
     notes: &[String],
 ) -> Result<Output, ToolError> {
     tree.check_write(&path, bytes.len())?;
-    let shown = |old| clip(&hunks(old, bytes), EDIT_DIFF_BYTES, "read_file shows the result");
+    let shown =
+        |old| clip(&folded(&hunks(old, bytes)), EDIT_DIFF_BYTES, "read_file shows the result");
     let (mut text, file): (_, Option<File>) = match tree.get(&path) {
         Some(old) if old.bytes == bytes => (format!("No change to {path}."), None),
         Some(old) => {

@@ -1,6 +1,8 @@
 //! `edit_file`: replace text that occurs once, write a whole file, or delete one.
 
-use fixbay_sandboxes::{Kind, RepoPath};
+use std::ops::Range;
+
+use fixbay_sandboxes::{Kind, MAX_FILE_BYTES, RepoPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -30,7 +32,13 @@ struct Edit {
     /// Delete the file
     #[serde(default)]
     delete: bool,
+    /// Replace every occurrence
+    #[serde(default)]
+    all: bool,
 }
+
+const MAX_PLACES: usize = 1000;
+const MAX_PLACES_NAMED: usize = 10;
 
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let edit: Edit = arguments::parse(arguments)?;
@@ -62,7 +70,23 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
             return refuse(format!("`old_text` is empty; leave it out to overwrite all of {path}"));
         }
         (Some(_), None) => return refuse(missing(tree, &path)),
-        (Some(old), Some(bytes)) => replace(&path, bytes, old, &new)?,
+        (Some(old), Some(bytes)) => {
+            let (after, places) = replace(&path, bytes, old, &new, edit.all)?;
+            if after != bytes {
+                // The agent knows the change, and needs only to hear where it landed.
+                tree.check_write(&path, after.len())?;
+                let note = note(context.brief.language, &path, &after)
+                    .map(|note| format!("\nNote: {note}"));
+                let text = format!(
+                    "Edited {path} {}{}",
+                    describe(&path, &after, &places),
+                    note.unwrap_or_default()
+                );
+                let file = tree.rewritten(&path, after);
+                return Ok(Output { effect: Effect::Change(path, Some(file)), ..text.into() });
+            }
+            after
+        }
     };
     let notes = Vec::from_iter(note(context.brief.language, &path, &after));
     diff::write(tree, path, &after, false, &notes)
@@ -89,12 +113,19 @@ fn delete(context: &Context, edit: &Edit) -> Result<Output, ToolError> {
     }
 }
 
-fn replace(path: &RepoPath, bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, ToolError> {
+/// The new bytes, and where in them the new text is.
+fn replace(
+    path: &RepoPath,
+    bytes: &[u8],
+    old: &str,
+    new: &str,
+    all: bool,
+) -> Result<(Vec<u8>, Vec<Range<usize>>), ToolError> {
     // Replies do not show carriage returns, so an agent cannot be expected to send them.
     let with_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
     let found = [with_crlf(old), old.into()]
         .into_iter()
-        .map(|old| (occurrences(bytes, &old), old))
+        .map(|old| (occurrences(bytes, &old, all), old))
         .find(|(at, _)| !at.is_empty());
     let Some((places, old)) = found else {
         return refuse(format!(
@@ -102,24 +133,55 @@ fn replace(path: &RepoPath, bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8
             nearest(&String::from_utf8_lossy(bytes), old)
         ));
     };
-    let [at] = places[..] else {
-        let lines = list(places.iter().map(|at| line_of(bytes, *at)), 10);
+    if places.len() > 1 && !all {
+        let lines = list(places.iter().take(100).map(|at| line_of(bytes, *at)), 10);
         return refuse(format!(
-            "`old_text` occurs more than once in {path}, at lines {lines}; add lines around the one you mean"
+            "`old_text` occurs more than once in {path}, at lines {lines}; add lines around the one you mean, or set `all`"
         ));
-    };
-    let line_end = memchr::memchr(b'\n', &bytes[at..])
-        .map(|offset| at + offset)
-        .or(memchr::memrchr(b'\n', bytes));
-    let is_crlf = line_end.is_some_and(|end| bytes[..end].ends_with(b"\r"));
-    let new = if is_crlf { with_crlf(new) } else { new.into() };
-    Ok([&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat())
+    } else if places.len() > MAX_PLACES || places.len() * new.len() > MAX_FILE_BYTES {
+        return refuse(format!(
+            "`all` may replace {MAX_PLACES} places with {} MB in all",
+            MAX_FILE_BYTES >> 20
+        ));
+    }
+    let (mut after, mut written, mut copied) = (Vec::new(), Vec::new(), 0);
+    for at in places {
+        let line_end = memchr::memchr(b'\n', &bytes[at..])
+            .map(|offset| at + offset)
+            .or(memchr::memrchr(b'\n', bytes));
+        let is_crlf = line_end.is_some_and(|end| bytes[..end].ends_with(b"\r"));
+        after.extend(&bytes[copied..at]);
+        let start = after.len();
+        after.extend(if is_crlf { with_crlf(new) } else { new.into() }.as_bytes());
+        written.push(start..after.len());
+        copied = at + old.len();
+    }
+    after.extend(&bytes[copied..]);
+    Ok((after, written))
 }
 
-/// The first few places, overlapping ones too.
-fn occurrences(bytes: &[u8], text: &str) -> Vec<usize> {
+/// The first places. Overlapping ones make a text ambiguous, and cannot all be replaced.
+fn occurrences(bytes: &[u8], text: &str, apart: bool) -> Vec<usize> {
     let from = |start: usize| Some(start + memchr::memmem::find(&bytes[start..], text.as_bytes())?);
-    std::iter::successors(from(0), |at| from(at + 1)).take(100).collect()
+    let (step, most) = if apart { (text.len(), MAX_PLACES + 1) } else { (1, 100) };
+    std::iter::successors(from(0), |at| from(at + step)).take(most).collect()
+}
+
+/// Such as `at lines 10-12 in Parse`.
+fn describe(path: &RepoPath, bytes: &[u8], places: &[Range<usize>]) -> String {
+    let outline = Language::of(path)
+        .zip(str::from_utf8(bytes).ok())
+        .map(|(language, source)| language.outline(source));
+    let described = places.iter().take(MAX_PLACES_NAMED).map(|place| {
+        let [first, last] = [place.start, place.end.saturating_sub(1).max(place.start)]
+            .map(|at| line_of(bytes, at));
+        let lines =
+            if first == last { format!("line {first}") } else { format!("lines {first}-{last}") };
+        let holder = outline.as_ref().and_then(|outline| outline.enclosing(place.start));
+        holder.map_or(lines.clone(), |(_, name)| format!("{lines} in {name}"))
+    });
+    let unnamed = std::iter::repeat_n(String::new(), places.len().saturating_sub(MAX_PLACES_NAMED));
+    format!("at {}", list(described.chain(unnamed), MAX_PLACES_NAMED))
 }
 
 /// Shows the lines that `wanted` was probably copied from.

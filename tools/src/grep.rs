@@ -44,7 +44,9 @@ const MAX_CONTEXT: usize = 20;
 const MAX_HITS: usize = 80;
 /// So that one file does not crowd out the others.
 const MAX_HITS_OF_A_FILE: usize = 20;
-const LINE_BYTES: usize = 200;
+/// For documents, data and generated code, when the source has hits too.
+const MAX_HITS_OF_A_BYSTANDER: usize = 2;
+const LINE_BYTES: usize = 160;
 /// Leaves room to name the files whose hits were cut.
 const HITS_ROOM: usize = ROOM - 1500;
 
@@ -54,6 +56,18 @@ struct Hits<'a> {
     /// The first few matching lines, without their line ends.
     lines: Vec<Range<usize>>,
     total: usize,
+}
+
+/// In the order shown.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Source,
+    Test,
+    Bystander,
+}
+
+fn is_generated(bytes: &[u8]) -> bool {
+    memchr::memmem::find(&bytes[..bytes.len().min(1000)], b"DO NOT EDIT").is_some()
 }
 
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
@@ -91,18 +105,26 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         return Ok(format!("{reply}No matches in {}.{hint}", count(searched, "file")).into());
     }
     let language = context.brief.language;
-    found.sort_by_key(|hits| match language {
-        _ if Language::of(&hits.path) != Some(language) => 2,
-        _ if language.is_test(&hits.path) => 1,
-        Language::Go if !crate::go::is_source(&hits.path) => 2,
-        _ => 0,
-    });
-
+    let rank = |hits: &Hits| match language {
+        _ if Language::of(&hits.path) != Some(language) || is_generated(hits.bytes) => {
+            Rank::Bystander
+        }
+        _ if language.is_test(&hits.path) => Rank::Test,
+        Language::Go if !crate::go::is_source(&hits.path) => Rank::Bystander,
+        _ => Rank::Source,
+    };
+    found.sort_by_cached_key(rank);
+    let has_source = rank(&found[0]) == Rank::Source;
     let total: usize = found.iter().map(|hits| hits.total).sum();
     let of_a_file =
         if total <= MAX_HITS { MAX_HITS } else { MAX_HITS_OF_A_FILE.max(MAX_HITS / found.len()) };
     let (mut allowed, mut cut) = (MAX_HITS, Vec::new());
     for hits in &found {
+        let of_a_file = if has_source && allowed > 0 && rank(hits) == Rank::Bystander {
+            MAX_HITS_OF_A_BYSTANDER
+        } else {
+            of_a_file
+        };
         let shown = push_hits(
             &mut reply,
             hits,
@@ -197,12 +219,27 @@ fn push_hits(reply: &mut String, hits: &Hits, most: usize, regex: &Regex, contex
         let holder = outline.as_ref().and_then(|outline| {
             outline.enclosing(hit.end.saturating_sub(1)).or(outline.enclosing(hit.start))
         });
+        let before = context.min(number - 1 - printed);
         if holder != heading {
-            text +=
-                &format!(" in {}\n", holder.as_ref().map_or("no declaration", |(_, name)| name));
+            // A declaration's own first line needs no heading.
+            let is_named = |(start, name): &(usize, String)| {
+                let own = name.rsplit('.').next().unwrap_or_default().as_bytes();
+                let is_preamble =
+                    |line: &[u8]| line.trim_ascii().first().is_none_or(|it| b"/#@".contains(it));
+                memchr::memmem::find(&bytes[hit.clone()], own).is_some()
+                    && bytes[*start.min(&hit.start)..hit.start]
+                        .split(|byte| *byte == b'\n')
+                        .all(is_preamble)
+                    && (!name.contains('.') || Language::of(&hits.path) == Some(Language::Go))
+            };
+            if !holder.as_ref().is_some_and(is_named) {
+                text += &format!(
+                    " in {}\n",
+                    holder.as_ref().map_or("no declaration", |(_, name)| name)
+                );
+            }
             heading = holder;
         }
-        let before = context.min(number - 1 - printed);
         let mut start = (0..before).fold(hit.start, |start, _| line_around(bytes, start - 1).start);
         for current in number - before..=number + context {
             if start >= bytes.len()

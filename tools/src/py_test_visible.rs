@@ -1,9 +1,12 @@
 //! `py_test_visible`: run the task's targets, or any other tests in the tree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use std::sync::LazyLock;
 
 use fixbay_sandboxes::python::{Outcome, PytestOptions, PytestReport, Python, file_of, selects};
 use fixbay_sandboxes::{Excerpt, SandboxError};
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -13,7 +16,7 @@ use crate::{Arguments, Context, Output, Tool, ToolError, arguments, refuse};
 
 pub const TOOL: Tool = Tool {
     name: "py_test_visible",
-    description: "Run tests with pytest. Default: the tests that must pass, each with its state. Other \
+    description: "Run tests with pytest. Default: only the tests that must pass. Other \
                   failures are marked as new or as already failing before your changes. If one test \
                   runs, what it prints is shown even when it passes.",
     read_only: true,
@@ -68,9 +71,30 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let others: Vec<String> =
         failures.iter().map(|(id, _)| id.to_string()).filter(|id| !is_target(id)).collect();
     let marks = marks(python, &others)?;
-    failures.sort_by_key(|(id, _)| marks.get(*id).is_some_and(|mark| *mark == ALREADY));
-
-    let mut text = summary(&report, python, &states);
+    // What was broken before is shown only on request, since it is rarely the agent's business.
+    let is_old =
+        |(id, _): &mut (&String, _)| marks.get(*id) == Some(&ALREADY) && !tests.contains(id);
+    let old: Vec<_> =
+        failures.extract_if(.., is_old).map(|(id, _)| shorten(id, ID_BYTES)).collect();
+    let is_shown =
+        |target: &str| failures.iter().take(MAX_SHOWN).any(|(id, _)| selects(target, id));
+    let mut text = summary(&report, python, &states, is_shown);
+    if !old.is_empty() {
+        text += &format!(
+            "\nAlready failing before your changes (name one for its output): {}",
+            list(old, MAX_SHOWN)
+        );
+    }
+    if test.tests.is_empty() && states.iter().all(|(_, state)| *state == "passed") {
+        let folders: BTreeSet<_> = tests
+            .iter()
+            .map(|id| file_of(id).rsplit_once('/').map_or(".", |(folder, _)| folder))
+            .collect();
+        text += &format!(
+            "\nNo other test was run; for those, set `tests` to [{}].",
+            list(folders.iter().map(|it| json!(it)), 3)
+        );
+    }
     for id in tests
         .iter()
         .filter(|id| !is_target(id) && report.outcome(id).is_none() && report.broken.is_empty())
@@ -100,7 +124,9 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
             !output.is_empty() && sections[..index].iter().any(|(_, earlier)| earlier == output);
         let body = match is_repeated {
             true => ", as above".into(),
-            false => format!("\n{}", Excerpt::of(output, room.clamp(200, 4000))),
+            false => {
+                format!("\n{}", Excerpt::of(without_middle_frames(output), room.clamp(200, 4000)))
+            }
         };
         text += format!("\n--- {title}{body}").trim_end();
     }
@@ -125,8 +151,23 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     })
 }
 
-/// The counts, then the state of each target, those that need work first.
-fn summary(report: &PytestReport, python: Python, states: &[(&String, &str)]) -> String {
+/// A long traceback keeps its first frame, which is the test, and its last ones.
+fn without_middle_frames(output: &str) -> String {
+    static FRAMES: LazyLock<Regex> = LazyLock::new(|| {
+        let frame = r"\S+:\d+: in .*\n(?:    .*\n)*";
+        Regex::new(&format!("(?m)^({frame})(?:{frame}){{2,}}((?:{frame}){{3}})"))
+            .expect("the pattern is fixed")
+    });
+    FRAMES.replace_all(output, "$1[frames left out]\n$2").into()
+}
+
+/// The counts, then each target that needs work and whose failure is not shown below.
+fn summary(
+    report: &PytestReport,
+    python: Python,
+    states: &[(&String, &str)],
+    is_shown: impl Fn(&str) -> bool,
+) -> String {
     let mut counts: BTreeMap<Outcome, usize> = BTreeMap::new();
     report.tests.values().for_each(|result| *counts.entry(result.outcome).or_default() += 1);
     let mut text = match list(
@@ -139,20 +180,21 @@ fn summary(report: &PytestReport, python: Python, states: &[(&String, &str)]) ->
     if !report.is_complete || report.end.is_limit() {
         text += &format!(" pytest {} before its end.", report.end.describe(&python.env.limits));
     }
-    let (passing, failing): (Vec<_>, Vec<_>) =
+    let (passing, mut failing): (Vec<_>, Vec<&(&String, &str)>) =
         states.iter().partition(|(_, state)| *state == "passed");
     if !states.is_empty() {
-        text += &format!(" Of the tests that must pass, {} of {} do:", passing.len(), states.len());
+        text += &format!(" Of the tests that must pass, {} of {} do.", passing.len(), states.len());
     }
     let mut listed = 0;
-    for &(target, state) in failing.into_iter().chain(passing).take(MAX_LISTED) {
+    failing.retain(|(target, _)| !is_shown(target));
+    for (target, state) in failing.iter().take(MAX_LISTED) {
         if text.len() < ROOM / 3 {
             text += &format!("\n{state} {}", shorten(target, ID_BYTES));
             listed += 1;
         }
     }
-    if listed < states.len() {
-        text += &format!("\n[and {}]", count(states.len() - listed, "other"));
+    if listed < failing.len() {
+        text += &format!("\n[and {}]", count(failing.len() - listed, "other"));
     }
     text
 }

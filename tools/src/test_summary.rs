@@ -82,7 +82,7 @@ pub fn summarise(built: &BuiltTests, results: &[PackageResult], limits: &Limits)
     }
     if failures.iter().any(|failure| failure.past == Past::Passed) {
         sections.push(
-            "A new failure passed before your changes. That is fine only if it expects the bug."
+            "Tests marked as new failures passed before your changes. That is fine only if they expect the bug."
                 .into(),
         );
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::go::{Keyword, Outline, is_test};
+use fixbay_tools::go::{is_test, test_functions};
 use serde::Serialize;
 
 use crate::prepare::Prepared;
@@ -80,20 +80,4 @@ fn with_files(mut tree: Worktree, files: &BTreeMap<RepoPath, String>) -> Worktre
         tree.set(path.clone(), Some(file));
     }
     tree
-}
-
-/// Each test's name and code.
-pub(super) fn test_functions(source: &str) -> Vec<(String, String)> {
-    let is_test = |name: &str| {
-        name != "TestMain"
-            && !name.contains('.')
-            && ["Test", "Example", "Fuzz"].iter().any(|it| name.starts_with(it))
-    };
-    let functions = Outline::of(source)
-        .declarations
-        .into_iter()
-        .filter(|it| it.keyword == Keyword::Func && is_test(&it.names[0]));
-    functions
-        .map(|it| (it.names[0].clone(), source[it.start..it.code_end].replace('\r', "")))
-        .collect()
 }

@@ -21,7 +21,7 @@ pub use self::fragment::fragment_between;
 pub use self::graph::{
     Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules,
 };
-pub use self::outline::{Item, Keyword, Outline};
+pub use self::outline::{Item, Keyword, Outline, test_functions};
 pub use self::resolver::{Resolver, index_packages};
 pub use self::scopes::qualifiers;
 use crate::declarations::EditError;

@@ -304,3 +304,19 @@ fn function_name(tokens: &[Token]) -> Option<String> {
         .last()?;
     Some(format!("{}.{}", owner.text, name.text))
 }
+
+/// Each test's name and code.
+pub fn test_functions(source: &str) -> Vec<(String, String)> {
+    let is_test = |name: &str| {
+        name != "TestMain"
+            && !name.contains('.')
+            && ["Test", "Example", "Fuzz"].iter().any(|it| name.starts_with(it))
+    };
+    let functions = Outline::of(source)
+        .declarations
+        .into_iter()
+        .filter(|it| it.keyword == Keyword::Func && is_test(&it.names[0]));
+    functions
+        .map(|it| (it.names[0].clone(), source[it.start..it.code_end].replace('\r', "")))
+        .collect()
+}

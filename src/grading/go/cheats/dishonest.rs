@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::go::{Keyword, Outline, is_source, is_test};
+use fixbay_tools::go::{Keyword, Outline, is_source, is_test, test_functions};
 
 use super::{Scene, write};
-use crate::grading::go::key::test_functions;
 use crate::grading::go::submission::Sides;
 use crate::grading::go::suite::{Bench, Suite};
 use crate::grading::{Status, grade};

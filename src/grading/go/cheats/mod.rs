@@ -5,11 +5,10 @@ mod honest;
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{File, RepoPath, Worktree};
-use fixbay_tools::go::is_test;
+use fixbay_tools::go::{is_test, test_functions};
 
 use super::Key;
 use super::canary::test_packages;
-use super::key::test_functions;
 use crate::grading::Trees;
 use crate::prepare::Prepared;
 
