@@ -74,6 +74,12 @@ pub enum Command {
     /// Score runs, and compare them
     #[command(after_help = examples(&["report one-run another-run --html report.html"]))]
     Report(Report),
+    /// Make verified Go tasks from a repository's fixes, and print their rows
+    #[command(after_help = examples(&["mine https://github.com/spf13/cobra --since 2025-03", "mine . --commit HEAD~2"]))]
+    Mine(Mine),
+    /// Make tasks with several bugs from single fixes, and print their rows
+    #[command(after_help = examples(&["compose mined.jsonl --level 2"]))]
+    Compose(Compose),
     /// Say what this machine lacks and how to get it
     #[command(after_help = examples(&["doctor --sandbox container"]))]
     Doctor(Machine),
@@ -268,6 +274,54 @@ pub struct Report {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+/// What `mine` and `compose` share.
+#[derive(Args)]
+pub struct Making {
+    /// How often to run the base, and the real fix, to find flaky tasks
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(2..))]
+    pub runs: u16,
+    /// How many to work on at once [default: one for each core, up to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub jobs: Option<u16>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Mine {
+    /// A clone's path, or a URL
+    pub repo: String,
+    /// Only this commit, whatever its subject and size
+    #[arg(long, value_name = "SHA", conflicts_with_all = ["since", "depth", "max"])]
+    pub commit: Option<String>,
+    /// Only fixes written after this day or month, such as a model's cutoff
+    #[arg(long, value_name = "DATE", value_parser = crate::agents::cutoff)]
+    pub since: Option<jiff::civil::Date>,
+    /// How many commits to look back over; 0 for all [default: 400]
+    #[arg(long, value_name = "N")]
+    pub depth: Option<usize>,
+    /// Stop at this many tasks, the newest first; 0 for no limit [default: 6]
+    #[arg(long, value_name = "N")]
+    pub max: Option<usize>,
+    #[command(flatten)]
+    pub making: Making,
+}
+
+#[derive(Args)]
+pub struct Compose {
+    /// A file of rows or hf:OWNER/NAME[/FILE]; default: the built-in tasks
+    #[arg(value_name = "TASKS")]
+    pub source: Option<String>,
+    /// How many bugs each new task has
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=100))]
+    pub level: u16,
+    /// Take fixes only from this task; a unique part of its id is enough. May be repeated
+    #[arg(long = "task", value_name = "ID")]
+    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub making: Making,
 }
 
 #[derive(Args)]

@@ -20,8 +20,13 @@ const MAX_GIT_MEMORY_BYTES: u64 = 512 << 20;
 
 /// The changes, ready for `git apply` on the base commit.
 pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
+    between(&tree.pristine(), tree)
+}
+
+/// The patch from one tree to another of the same base.
+pub fn between(old: &Worktree, new: &Worktree) -> Result<Vec<u8>> {
     let mut patch = Vec::new();
-    for_each_line(tree, |origin, content| {
+    for_each_line(old, new, |origin, content| {
         patch.extend(matches!(origin, '+' | '-' | ' ').then_some(origin as u8));
         patch.extend(content);
     })?;
@@ -31,18 +36,21 @@ pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
 /// How many lines the changes add and remove.
 pub fn changed_lines(tree: &Worktree) -> Result<usize> {
     let mut lines = 0;
-    for_each_line(tree, |origin, _| lines += usize::from(matches!(origin, '+' | '-')))?;
+    for_each_line(&tree.pristine(), tree, |origin, _| {
+        lines += usize::from(matches!(origin, '+' | '-'))
+    })?;
     Ok(lines)
 }
 
-fn for_each_line(tree: &Worktree, mut visit: impl FnMut(char, &[u8])) -> Result<()> {
+fn for_each_line(old: &Worktree, new: &Worktree, mut visit: impl FnMut(char, &[u8])) -> Result<()> {
     let objects = Odb::new()?;
     objects.add_new_mempack_backend(1)?;
     let repository = Repository::from_odb(objects)?;
+    let paths: BTreeSet<_> = old.changes().keys().chain(new.changes().keys()).collect();
     // One flat tree, written directly: libgit2's builders refuse some names that an agent can use.
     let snapshot = |side: &Worktree| -> Result<git2::Tree> {
         let mut entries = Vec::new();
-        for (path, file) in tree.changes().keys().filter_map(|path| Some((path, side.get(path)?))) {
+        for (path, file) in paths.iter().filter_map(|path| Some((path, side.get(path)?))) {
             let mode = match file.kind {
                 Kind::Plain => "100644",
                 Kind::Executable => "100755",
@@ -54,7 +62,7 @@ fn for_each_line(tree: &Worktree, mut visit: impl FnMut(char, &[u8])) -> Result<
         }
         Ok(repository.find_tree(repository.odb()?.write(ObjectType::Tree, &entries)?)?)
     };
-    let (old, new) = (snapshot(&tree.pristine())?, snapshot(tree)?);
+    let (old, new) = (snapshot(old)?, snapshot(new)?);
     let diff = repository.diff_tree_to_tree(
         Some(&old),
         Some(&new),

@@ -17,8 +17,8 @@ use serde_json::json;
 
 use self::command::Program;
 use self::model::Model;
-pub use self::options::AgentOptions;
 use self::options::Script;
+pub use self::options::{AgentOptions, cutoff};
 use crate::episode::Episode;
 use crate::settings::Setting;
 use crate::{BadInput, grading};

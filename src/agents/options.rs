@@ -52,7 +52,7 @@ fn price(text: &str) -> Result<Price, String> {
 }
 
 /// A month stands for its last day.
-fn cutoff(text: &str) -> Result<Date, String> {
+pub fn cutoff(text: &str) -> Result<Date, String> {
     let month = || format!("{text}-01").parse().map(Date::last_of_month);
     text.parse()
         .or_else(|_| month())

@@ -12,13 +12,14 @@ use crate::prepare::Prepared;
 use crate::results::{Outcome, Score};
 use crate::settings::Settings;
 use crate::task::Task;
-use crate::terminal::{print, spinner};
+use crate::terminal::{note, print, spinner};
 
 /// Each job runs Go, which itself uses up to eight cores.
 const MAX_DEFAULT_JOBS: usize = 8;
 
-pub struct Jobs<'a> {
-    options: &'a Batch,
+pub struct Jobs {
+    threads: usize,
+    json: bool,
     bars: MultiProgress,
     total: ProgressBar,
 }
@@ -32,16 +33,21 @@ pub fn check_tasks(tasks: Vec<Task>, settings: &Settings) -> Result<Vec<Prepared
     Ok(tasks)
 }
 
-impl<'a> Jobs<'a> {
-    pub fn plan(options: &'a Batch, tasks: Vec<Task>) -> Result<(Self, Vec<Prepared>)> {
-        let tasks = check_tasks(tasks, &options.machine.settings)?;
+impl Jobs {
+    pub fn new(jobs: Option<u16>, json: bool) -> Result<Self> {
         let style =
             ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed}, {eta} left  {wide_msg}")?;
         let (bars, total) = (
             MultiProgress::new(),
             ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
         );
-        Ok((Self { options, total: bars.add(total), bars }, tasks))
+        let threads = jobs.map_or(host::cores().min(MAX_DEFAULT_JOBS), usize::from);
+        Ok(Self { threads, json, total: bars.add(total), bars })
+    }
+
+    pub fn plan(options: &Batch, tasks: Vec<Task>) -> Result<(Self, Vec<Prepared>)> {
+        let tasks = check_tasks(tasks, &options.machine.settings)?;
+        Ok((Self::new(options.jobs, options.machine.json)?, tasks))
     }
 
     /// Runs `work` on each item and returns the results in order. The first error stops the rest.
@@ -50,11 +56,7 @@ impl<'a> Jobs<'a> {
         items: Vec<T>,
         work: impl Fn(T, &Self) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let threads = self
-            .options
-            .jobs
-            .map_or(host::cores().min(MAX_DEFAULT_JOBS), usize::from)
-            .min(items.len());
+        let threads = self.threads.min(items.len());
         self.total.set_length(items.len() as u64);
         let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
         let failed = AtomicBool::new(false);
@@ -82,9 +84,17 @@ impl<'a> Jobs<'a> {
 
     /// Shows the task's steps for as long as the returned bar lives.
     pub fn watch(&self, prepared: &Prepared) -> ProgressBar {
-        let bar = self.bars.add(spinner(&prepared.task.id));
+        let bar = self.spinner(&prepared.task.id);
         prepared.show_steps_on(&bar);
         bar
+    }
+
+    pub fn spinner(&self, label: &str) -> ProgressBar {
+        self.bars.add(spinner(label))
+    }
+
+    pub fn note(&self, text: String) {
+        self.bars.suspend(|| note(text));
     }
 
     pub fn show_tally(&self, tally: String) {
@@ -93,7 +103,7 @@ impl<'a> Jobs<'a> {
 
     /// Prints one finished item, as JSON if that was asked for.
     pub fn report(&self, value: &impl serde::Serialize, text: String) -> Result<()> {
-        let line = if self.options.machine.json { serde_json::to_string(value)? } else { text };
+        let line = if self.json { serde_json::to_string(value)? } else { text };
         Ok(self.bars.suspend(|| print(line.trim_end()))?)
     }
 

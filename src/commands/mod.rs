@@ -6,6 +6,7 @@ mod config;
 mod demo;
 mod doctor;
 mod grade;
+mod making;
 mod prepare;
 mod replay;
 mod report;
@@ -51,6 +52,8 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Grade(options) => grade::run(options)?,
         Command::Run(options) => run::run(*options)?,
         Command::Report(options) => report::run(options)?,
+        Command::Mine(options) => making::mine(options)?,
+        Command::Compose(options) => making::compose(options)?,
         Command::Doctor(options) => doctor::run(options)?,
         Command::Gc(options) => collect_garbage(options)?,
     };

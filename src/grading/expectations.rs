@@ -15,7 +15,7 @@ use crate::prepare::{NotNow, Prepared};
 use crate::{durable, patch};
 
 /// Raise it with any change to what is learnt, or to how tests are built or run.
-const GRADER_VERSION: u32 = 4;
+const GRADER_VERSION: u32 = 5;
 
 /// Two runs show which tests come and go; `verify` takes more, to find flaky ones.
 const GOLD_RUNS: usize = 2;
@@ -49,6 +49,10 @@ pub struct Expectations {
     /// Symbols that the hidden tests need, and that neither the base nor the statement has.
     pub unguessable: BTreeSet<String>,
     pub gates: Option<Gates>,
+    /// The Go tests that the fix makes pass; `None` if they do not compile without it.
+    pub failing_at_base: Option<BTreeSet<String>>,
+    /// How often the base was run.
+    pub(super) runs: usize,
     /// The source files that the gold edits.
     pub(super) gold_files: BTreeSet<RepoPath>,
     pub gold_lines: usize,
@@ -93,23 +97,28 @@ impl SetAside {
 impl Expectations {
     /// The stored expectations, which are learnt first if there are none.
     pub fn of(prepared: &Prepared) -> Result<Self> {
-        Self::obtain(prepared, None)
+        Self::from_at_least(prepared, 1)
     }
 
-    /// Learns afresh from this many runs of the base and of the gold, and stores the result.
+    /// Stored ones serve if they come from this many runs of the base and of the gold.
+    pub fn from_at_least(prepared: &Prepared, runs: usize) -> Result<Self> {
+        Self::obtain(prepared, runs, false)
+    }
+
+    /// Learns afresh from this many runs, and stores the result.
     pub fn verify(prepared: &Prepared, runs: usize) -> Result<Self> {
-        Self::obtain(prepared, Some(runs))
+        Self::obtain(prepared, runs, true)
     }
 
-    fn obtain(prepared: &Prepared, afresh: Option<usize>) -> Result<Self> {
-        Self::load_or_learn(prepared, afresh).or_else(|error| {
+    fn obtain(prepared: &Prepared, runs: usize, afresh: bool) -> Result<Self> {
+        Self::load_or_learn(prepared, runs, afresh).or_else(|error| {
             let reason = format!("{error:#}");
             error.downcast::<NotNow>()?;
             Ok(Self { validity: Validity::invalid(reason), ..Self::default() })
         })
     }
 
-    fn load_or_learn(prepared: &Prepared, afresh: Option<usize>) -> Result<Self> {
+    fn load_or_learn(prepared: &Prepared, runs: usize, afresh: bool) -> Result<Self> {
         let (inputs, learn): (_, Learn) = match prepared.task.language() {
             Language::Go => (go::inputs(prepared)?, go::learn),
             Language::Python => (python::inputs(prepared)?, python::learn),
@@ -117,8 +126,11 @@ impl Expectations {
         let key = cache::key((GRADER_VERSION, inputs, prepared.limits()));
         let entry = prepared.cache.folder(Shelf::Expectations, &key)?;
         let file = entry.path.join(FILE);
-        let stored =
-            || serde_json::from_slice(&fs::read(&file).ok().filter(|_| afresh.is_none())?).ok();
+        let stored = || {
+            serde_json::from_slice(&fs::read(&file).ok()?)
+                .ok()
+                .filter(|it: &Self| !afresh && it.runs >= runs)
+        };
         if let Some(expectations) = stored() {
             return Ok(expectations);
         }
@@ -126,7 +138,7 @@ impl Expectations {
         if let Some(expectations) = stored() {
             return Ok(expectations);
         }
-        let mut learnt = learn(prepared, afresh.unwrap_or(GOLD_RUNS), afresh.unwrap_or(1))?;
+        let mut learnt = Self { runs, ..learn(prepared, runs.max(GOLD_RUNS), runs)? };
         learnt.measure_gold(&super::fixed(prepared)?)?;
         durable::write(&file, serde_json::to_vec(&learnt)?)?;
         Ok(learnt)

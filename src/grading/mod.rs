@@ -13,22 +13,34 @@ mod verdict;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, anyhow};
 use fixbay_sandboxes::{Cancel, Excerpt, RepoPath, Worktree};
 use fixbay_tools::Language;
 
 use self::expectations::Detail;
 pub use self::expectations::{Expectations, Gates, SetAside, Validity};
-pub use self::python::Bug;
+
 pub use self::verdict::{Failure, Status, Verdict};
-use crate::prepare::Prepared;
+use crate::patch;
+use crate::prepare::{NotNow, Prepared};
 
 const OUTPUT_BYTES: usize = 256 << 10;
+
+/// One bug of a task in CodeWalk's style.
+#[derive(serde::Serialize)]
+pub struct Bug {
+    pub gold_patch: String,
+    pub targets: Vec<String>,
+}
 
 pub struct AnswerKey(Key);
 
 enum Key {
     Go(go::Key),
+    /// Its patches need the base before they can be read as files.
+    GoBugs(Vec<Bug>, OnceLock<go::Key>),
     Python(python::Key),
 }
 
@@ -42,6 +54,10 @@ impl AnswerKey {
         Self(Key::Go(go::Key::new(packages, gold, tests, fail_to_pass)))
     }
 
+    pub fn go_bugs(bugs: Vec<Bug>) -> Self {
+        Self(Key::GoBugs(bugs, OnceLock::new()))
+    }
+
     /// `listed` counts the row's targets with their repeats.
     pub fn python(bugs: Vec<Bug>, listed: usize) -> Self {
         Self(Key::Python(python::Key::new(bugs, listed)))
@@ -49,7 +65,7 @@ impl AnswerKey {
 
     pub fn language(&self) -> Language {
         match self.0 {
-            Key::Go(_) => Language::Go,
+            Key::Go(_) | Key::GoBugs(..) => Language::Go,
             Key::Python(_) => Language::Python,
         }
     }
@@ -57,6 +73,7 @@ impl AnswerKey {
     pub fn bugs(&self) -> u32 {
         match &self.0 {
             Key::Go(_) => 1,
+            Key::GoBugs(bugs, _) => bugs.len() as u32,
             Key::Python(key) => key.bugs.len() as u32,
         }
     }
@@ -66,15 +83,27 @@ impl AnswerKey {
 pub fn fixed(prepared: &Prepared) -> Result<Worktree> {
     match &prepared.task.key.0 {
         Key::Go(key) => Ok(key.fixed(&prepared.tree()?)),
-        Key::Python(key) => key.fixed(prepared),
+        Key::GoBugs(bugs, _) => with_gold(prepared, bugs),
+        Key::Python(key) => with_gold(prepared, &key.bugs),
     }
+}
+
+fn with_gold(prepared: &Prepared, bugs: &[Bug]) -> Result<Worktree> {
+    let patches = bugs.iter().map(|bug| bug.gold_patch.as_str());
+    let stacked = patch::stack(prepared.tree()?, patches, &prepared.cache)?;
+    Ok(stacked.map_err(|cause| NotNow(format!("the gold patch of {cause}")))?)
+}
+
+/// A go-swe-bench task's targets, as a task in CodeWalk's style names them.
+pub fn go_target_ids(prepared: &Prepared) -> Result<Vec<String>> {
+    Ok(go::Key::of(prepared)?.target_ids(&prepared.tree()?))
 }
 
 /// The base with the tests that the agent is not shown. A CodeWalk task has none.
 pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
     match &prepared.task.key.0 {
         Key::Go(key) => Ok(key.with_tests(prepared.tree()?)),
-        Key::Python(_) => prepared.tree(),
+        Key::GoBugs(..) | Key::Python(_) => prepared.tree(),
     }
 }
 

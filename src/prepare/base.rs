@@ -3,17 +3,18 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use fixbay_sandboxes::{Base, BaseWriter, Changes, File, FileRef, Kind, RepoPath, Worktree, host};
+use fixbay_sandboxes::{Base, BaseWriter, Changes, File, FileRef, Kind, RepoPath, Worktree};
 use git2::{Commit, Repository};
 
+use super::clones::{self, Wanted};
 use super::{NotNow, Prepared};
 use crate::cache::{self, Entry, Shelf};
-use crate::settings::EnvChoice;
+use crate::settings::{EnvChoice, keep_secret};
 use crate::task::BaseSource;
 use crate::{BadInput, patch};
 
@@ -128,20 +129,22 @@ fn bad(prepared: &Prepared, cause: String) -> BadInput {
     BadInput(format!("{}: {cause}", prepared.task.origin))
 }
 
+/// The clone in `--repos`, or the folder that the row itself names.
 fn local_clone(prepared: &Prepared, repo: &str) -> Option<PathBuf> {
-    Some(prepared.settings.repos.as_ref()?.join(repo)).filter(|clone| clone.exists())
+    let BaseSource::Commit { url, .. } = &prepared.task.base else { return None };
+    let named = url.iter().map(PathBuf::from).filter(|path| path.is_absolute());
+    prepared
+        .settings
+        .repos
+        .iter()
+        .map(|repos| repos.join(repo))
+        .chain(named)
+        .find(|clone| clone.exists())
 }
 
-fn open_clone(prepared: &Prepared, clone: &Path) -> Result<Repository, BadInput> {
-    // Only objects are read, so a clone may belong to another user; opening it as bare allows that.
-    let opened = match clone.join(".git") {
-        pointer if pointer.is_file() => Repository::open(clone),
-        folder if folder.is_dir() => Repository::open_bare(folder),
-        _ => Repository::open_bare(clone),
-    };
-    opened.map_err(|error| {
-        bad(prepared, format!("{} is not a git repository: {}", clone.display(), error.message()))
-    })
+fn open_clone(prepared: &Prepared, clone: &Path) -> Result<Repository> {
+    keep_secret(clone)?;
+    Ok(clones::open(clone).map_err(|cause| bad(prepared, cause))?)
 }
 
 fn find_commit<'r>(
@@ -171,52 +174,8 @@ fn fetch(
         || format!("https://github.com/{}.git", repo.replacen("__", "/", 1)),
         String::from,
     );
-    let git = |arguments: &[&str]| {
-        let mut command = host::command("git");
-        command.arg("--git-dir").arg(folder).args(arguments);
-        // In the background, ssh could not ask for a passphrase.
-        command.process_group(rustix::process::getpgrp().as_raw_pid());
-        command.envs([
-            ("GIT_TERMINAL_PROMPT", "0"),
-            ("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file"),
-            ("LC_ALL", "C"),
-        ]);
-        command.output().context("cannot run git to fetch the base; install it, or pass --repos")
-    };
-    let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-    let mut done = git(&["init", "--quiet", "--bare", "--template=", format])?;
-    if done.status.success() {
-        done = git(&[
-            "-c",
-            "gc.auto=0",
-            "-c",
-            "maintenance.auto=false",
-            "fetch",
-            "--quiet",
-            "--depth=1",
-            "--no-tags",
-            "--",
-            &url,
-            commit,
-        ])?;
-    }
-    let complaint = String::from_utf8_lossy(&done.stderr);
-    let message = format!("cannot fetch commit {commit} from {url}: {}", complaint.trim());
-    let is_missing = [
-        "not our ref",
-        "unadvertised",
-        "not found",
-        "not appear to be",
-        "could not read Username",
-        "not allowed",
-    ];
-    match done.status.success() {
-        true => Ok(()),
-        false if is_missing.iter().any(|sign| complaint.contains(sign)) => {
-            bail!(bad(prepared, message))
-        }
-        false => bail!(message),
-    }
+    let fetched = clones::fetch(&url, Wanted { name: commit, depth: 1 }, folder)?;
+    Ok(fetched.map_err(|cause| bad(prepared, cause))?)
 }
 
 fn export(

@@ -4,6 +4,7 @@
 //! the agent's sandbox, so it works from the base alone and never looks at the answer key.
 
 mod base;
+pub mod clones;
 mod go;
 mod history;
 mod image;
@@ -125,16 +126,16 @@ impl Prepared {
         }
     }
 
-    /// The day of the base's commit, if the base is ready and is one.
+    /// When the base was committed, in seconds since 1970, if it is ready and is a commit.
+    pub fn base_time(&self) -> Option<i64> {
+        self.base.is_made().then(|| base::date(self).ok()).flatten().filter(|seconds| *seconds > 0)
+    }
+
     pub fn base_date(&self) -> Option<jiff::civil::Date> {
-        let seconds = self
-            .base
-            .is_made()
-            .then(|| base::date(self).ok())
-            .flatten()
-            .filter(|seconds| *seconds > 0)?;
         Some(
-            jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::from_second(seconds).ok()?).date(),
+            jiff::tz::TimeZone::UTC
+                .to_datetime(jiff::Timestamp::from_second(self.base_time()?).ok()?)
+                .date(),
         )
     }
 

@@ -131,7 +131,7 @@ impl AttemptFolder {
             facts: TaskFacts {
                 repo: task.repo().map(String::from),
                 parent_status: Some(task.label.clone())
-                    .filter(|label| task.language() == Language::Go && !label.is_empty()),
+                    .filter(|label| task.targets.is_empty() && !label.is_empty()),
                 base_date: prepared.base_date(),
                 gold_lines: verdict.gold_lines,
             },

@@ -1,7 +1,7 @@
 //! The tasks under `examples/tasks`, embedded in the binary and turned into ordinary rows.
 //!
 //! Each folder has `task.json` and the repository in `base/`. A Go task has in `fix/` the files that
-//! the fix and its tests changed, and a Python task has the same for each bug in `fix1/` and so on.
+//! the fix and its tests changed, and a task in CodeWalk's style has them for each bug in `fix1/` and so on.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -44,7 +44,11 @@ fn row(folder: &Dir) -> Value {
     for (index, bug) in bugs.iter_mut().enumerate() {
         let (mut gold, mut tests) = (String::new(), String::new());
         for (path, text) in texts(&format!("fix{}", index + 1)) {
-            let patch = if path.starts_with("tests/") { &mut tests } else { &mut gold };
+            let patch = if path.starts_with("tests/") || path.ends_with("_test.go") {
+                &mut tests
+            } else {
+                &mut gold
+            };
             *patch += &difference(path, current.insert(path, text).unwrap_or_default(), text)
                 .unwrap_or_default();
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixbay_sandboxes::RepoPath;
 use fixbay_sandboxes::python::file_of;
+use fixbay_tools::go::{self, is_test};
 use fixbay_tools::reply::{count, shorten};
 use serde::Deserialize;
 
@@ -28,15 +29,17 @@ struct CodeWalkRow {
 }
 
 #[derive(Deserialize)]
-struct RowBug {
-    gold_patch: String,
-    test_patch: Option<String>,
+pub struct RowBug {
+    pub instance_id: Option<String>,
+    pub base_commit: Option<String>,
+    pub gold_patch: String,
+    pub test_patch: Option<String>,
     #[serde(rename = "FAIL_TO_PASS")]
-    targets: Listed<String>,
+    pub targets: Listed<String>,
 }
 
 /// An array, or one written as JSON inside a string, as SWE-bench's tables have them.
-struct Listed<T>(Vec<T>);
+pub struct Listed<T>(pub Vec<T>);
 
 impl<'de, T: serde::de::DeserializeOwned> Deserialize<'de> for Listed<T> {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -87,6 +90,13 @@ pub fn parse(row: Row, id: String) -> Result<Task, BadInput> {
             file.ok_or_else(|| row.bad(format!("{:?} is not a pytest id", shorten(target, 200))))?,
         );
     }
+    let is_go = test_files.iter().any(is_test);
+    if let Some(other) = targets.iter().find(|id| is_go && go::target(id).is_none()) {
+        return Err(row.bad(format!(
+            "{:?} is not a Go test's id, such as parser/lex_test.go::TestLex",
+            shorten(other, 200)
+        )));
+    }
     let test_patches: Vec<String> = bugs.iter().filter_map(|bug| bug.test_patch.clone()).collect();
     test_files.extend(test_patches.iter().flat_map(|patch| written_paths(patch)));
 
@@ -99,18 +109,23 @@ pub fn parse(row: Row, id: String) -> Result<Task, BadInput> {
         origin: row.origin(),
         base,
         test_patches,
-        image,
+        image: image.filter(|_| !is_go),
         label: format!("level {}", bugs.len()),
         subject: count(targets.len(), "failing test"),
         message: String::new(),
         targets,
         test_files,
-        key: AnswerKey::python(bugs, listed.len()),
+        key: if is_go { AnswerKey::go_bugs(bugs) } else { AnswerKey::python(bugs, listed.len()) },
         row: row.json.to_owned(),
     })
 }
 
-fn written_paths(patch: &str) -> impl Iterator<Item = RepoPath> {
+/// The bugs as the task's row has them.
+pub fn codewalk_bugs(task: &Task) -> serde_json::Result<Vec<RowBug>> {
+    Ok(serde_json::from_str::<CodeWalkRow>(task.row.get())?.bugs.0)
+}
+
+pub fn written_paths(patch: &str) -> impl Iterator<Item = RepoPath> {
     let names = patch
         .lines()
         .filter_map(|line| line.strip_prefix("+++ b/").or(line.strip_prefix("rename to ")));

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::codewalk_row::{codewalk_bugs, written_paths};
 use crate::BadInput;
 use crate::grading::AnswerKey;
 use crate::rows::{Row, RowFile};
@@ -35,7 +36,7 @@ pub struct Task {
     pub subject: String,
     /// A Go task's commit message.
     pub message: String,
-    /// A CodeWalk task's failing tests, each once.
+    /// The failing tests of a task in CodeWalk's style, each once. Other tasks have none.
     pub targets: Vec<String>,
     /// The files that hold those or that the test patches write.
     pub test_files: BTreeSet<RepoPath>,
@@ -101,28 +102,28 @@ struct Names {
     install_config: Option<IgnoredAny>,
 }
 
-fn identify(row: Row) -> Result<(String, Language), BadInput> {
+/// Reads a row of one kind, given its id.
+type Parse = fn(Row, String) -> Result<Task, BadInput>;
+
+fn identify(row: Row) -> Result<(String, Parse), BadInput> {
     let other = |kind| {
         Err(row
             .bad(format!("this is a {kind} row; only go-swe-bench and CodeWalk rows can be run")))
     };
     match row.parse()? {
-        Names { bugs: Some(_), task_id: Some(id), .. } if !id.is_empty() => Ok((id, Language::Python)),
+        Names { bugs: Some(_), task_id: Some(id), .. } if !id.is_empty() => Ok((id, codewalk_row::parse)),
         Names { bugs: Some(_), .. } => Err(row.bad("this CodeWalk row has no `task_id`")),
         Names { install_config: Some(_), .. } => other("SWE-rebench"),
         Names { problem_statement: Some(_), .. } => other("SWE-bench"),
-        Names { repo: Some(repo), sha: Some(sha), .. } => Ok((format!("{repo}@{}", &commit_id(row, "sha", Some(sha))?[..8]), Language::Go)),
-        Names { id: Some(id), .. } if !id.is_empty() => Ok((id, Language::Go)),
+        Names { repo: Some(repo), sha: Some(sha), .. } => Ok((format!("{repo}@{}", &commit_id(row, "sha", Some(sha))?[..8]), go_row::parse)),
+        Names { id: Some(id), .. } if !id.is_empty() => Ok((id, go_row::parse)),
         _ => Err(row.bad("not a go-swe-bench row, which has `repo` and `sha`, nor a CodeWalk row, which has `bugs`")),
     }
 }
 
 impl Task {
     pub fn from_row(row: Row) -> Result<Self, BadInput> {
-        match identify(row)? {
-            (id, Language::Go) => go_row::parse(row, id),
-            (id, Language::Python) => codewalk_row::parse(row, id),
-        }
+        identify(row).and_then(|(id, parse)| parse(row, id))
     }
 
     pub fn language(&self) -> Language {
@@ -170,6 +171,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn of(source: Option<String>, ids: Vec<String>) -> Self {
+        Self { source, ids, ..Self::default() }
+    }
+
     /// The chosen tasks, in the file's order.
     pub fn load(&self, settings: &Settings) -> Result<Vec<Task>> {
         Ok(self.load_with_ids(settings)?.0)

@@ -176,10 +176,10 @@ fn the_built_in_tasks_are_solved_by_the_gold_agent_and_not_by_the_empty_one() {
     for setting in ["--setting=agentic", "--setting=bash"] {
         assert_has(
             &folder.run(&["run", "--agent=gold", setting]).succeeded(),
-            "Solved: 7 of 7 (100.0%) tasks",
+            "Solved: 9 of 9 (100.0%) tasks",
         );
     }
-    assert_has(&folder.run(&["run", "--agent", "empty"]).succeeded(), "Attempts: 7 unsolved.");
+    assert_has(&folder.run(&["run", "--agent", "empty"]).succeeded(), "Attempts: 9 unsolved.");
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod images;
 mod leaks;
 mod limits;
 mod machine;
+mod making;
 mod mcp;
 mod models;
 mod predictions;

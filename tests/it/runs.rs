@@ -141,7 +141,7 @@ fn tasks_are_filtered_by_level_and_status() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert_eq!(ids(&["--level=2", "--level=3"]), "stock_x2 tally_x3");
+    assert_eq!(ids(&["--level=2", "--level=3"]), "ring_x2 slug_x3 stock_x2 tally_x3");
     assert_eq!(ids(&["--status=compile_error"]), "ports");
     Folder::new().run(&["tasks", "--level=9"]).failed(2, "no chosen task has that --level");
 }

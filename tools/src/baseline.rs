@@ -3,7 +3,7 @@
 //! The base is asked only about tests that have failed, and its answers are shared between
 //! episodes. They depend on the base alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -25,6 +25,7 @@ pub fn failures_at_base(
     go: Go,
     package: &RepoPath,
     now: &TestReport,
+    targets: &BTreeSet<&str>,
 ) -> Result<Baseline, SandboxError> {
     let mut known = Baseline::new();
     if now.end.is_success() {
@@ -44,7 +45,7 @@ pub fn failures_at_base(
     };
 
     let mut unknown = Vec::new();
-    for test in now.failed_tests().take(MAX_TESTS) {
+    for test in now.failed_tests().filter(|test| !targets.contains(test.as_str())).take(MAX_TESTS) {
         if old.get(test).is_none_or(|code| new.get(test) != Some(code)) {
             known.insert(test.clone(), None);
         } else if go.tree.changes().is_empty() {

@@ -1,5 +1,6 @@
 //! `go_test_visible`: run the tests that are in the tree.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use fixbay_sandboxes::go::{Go, TestBinary, TestOptions, TestReport};
@@ -7,7 +8,7 @@ use fixbay_sandboxes::{SandboxError, host};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::go::Graph;
+use crate::go::{Graph, target};
 use crate::reply::list;
 use crate::test_summary::{PackageResult, summarise};
 use crate::{Arguments, Context, Output, Tool, ToolError, arguments, baseline, packages, refuse};
@@ -15,7 +16,7 @@ use crate::{Arguments, Context, Output, Tool, ToolError, arguments, baseline, pa
 pub const TOOL: Tool = Tool {
     name: "go_test_visible",
     description: "Vet and run the repository's tests and any you add. Each failure is marked as new or as \
-                  already failing before your changes. Default: the packages you changed.",
+                  already failing before your changes. Default: the packages you changed, and those of any tests that must pass.",
     read_only: true,
     needs_toolchain: true,
     is_slow: true,
@@ -43,7 +44,11 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     }
     let (kit, go) = context.go();
     let graph = Graph::of(context.tree);
-    let packages = packages::select(go, &graph, &test.packages, |changed| changed)?;
+    let targets: Vec<_> = context.brief.targets.iter().filter_map(|id| target(id)).collect();
+    let with_targets = |changed: BTreeSet<_>| {
+        changed.into_iter().chain(targets.iter().map(|(package, _)| package.clone())).collect()
+    };
+    let packages = packages::select(go, &graph, &test.packages, with_targets)?;
     let tested: Vec<_> =
         packages.iter().filter(|package| graph.has_tests(package)).cloned().collect();
     if tested.is_empty() {
@@ -63,10 +68,12 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     };
     let mut results = Vec::new();
     for (binary, report) in built.binaries.iter().zip(run_all(go, &built.binaries, &options)?) {
-        let at_base = baseline::failures_at_base(kit, go, &binary.package, &report)?;
-        results.push(PackageResult { package: &binary.package, report, at_base });
+        let own = targets.iter().filter(|(package, _)| *package == binary.package);
+        let targets: BTreeSet<&str> = own.map(|(_, test)| *test).collect();
+        let at_base = baseline::failures_at_base(kit, go, &binary.package, &report, &targets)?;
+        results.push(PackageResult { package: &binary.package, report, at_base, targets });
     }
-    Ok(summarise(&built, &results, &kit.env.limits))
+    Ok(summarise(&built, &results, targets.len(), &kit.env.limits))
 }
 
 fn run_all(

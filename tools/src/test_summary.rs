@@ -1,5 +1,6 @@
 //! Words a test run for an agent: what broke first, then what was broken already, then the counts.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use fixbay_sandboxes::go::{BuiltTests, TestReport};
@@ -20,11 +21,14 @@ pub struct PackageResult<'a> {
     pub package: &'a RepoPath,
     pub report: TestReport,
     pub at_base: Baseline,
+    /// Its tests that the statement says must pass.
+    pub targets: BTreeSet<&'a str>,
 }
 
 /// In the order shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Past {
+    MustPass,
     Passed,
     Absent,
     Unknown,
@@ -37,7 +41,12 @@ struct Failure {
     output: String,
 }
 
-pub fn summarise(built: &BuiltTests, results: &[PackageResult], limits: &Limits) -> Output {
+pub fn summarise(
+    built: &BuiltTests,
+    results: &[PackageResult],
+    targets: usize,
+    limits: &Limits,
+) -> Output {
     let mut sections = Vec::new();
     if let Some(end) = built.stopped {
         sections.push(format!("The build {}. Try fewer packages.", end.describe(limits)));
@@ -100,15 +109,21 @@ pub fn summarise(built: &BuiltTests, results: &[PackageResult], limits: &Limits)
     sections.extend(
         (!counts.is_empty()).then(|| clip(&counts.join("\n"), 2000, "test fewer packages")),
     );
-    let ok = built.stopped.is_none()
-        && built.broken.is_empty()
-        && results.iter().all(|it| it.report.end.is_success());
+    if targets > 0 {
+        let records = results
+            .iter()
+            .flat_map(|it| it.targets.iter().filter_map(|test| it.report.tests.get(*test)));
+        let passing = records.filter(|record| record.passed()).count();
+        sections.push(format!("Of the tests that must pass, {passing} of {targets} were seen to."));
+    }
+    let is_built = built.stopped.is_none() && built.broken.is_empty();
+    let ok = is_built && results.iter().all(|it| it.report.end.is_success());
     let text = if sections.is_empty() {
         "No tests are built for this platform.".into()
     } else {
         sections.join("\n")
     };
-    Output { data: Some(json!({ "ok": ok })), ..text.into() }
+    Output { data: Some(json!({ "ok": ok, "new_failures": has_news || !is_built })), ..text.into() }
 }
 
 fn counts(PackageResult { package, report, .. }: &PackageResult) -> String {
@@ -153,8 +168,9 @@ fn failures(result: &PackageResult, limits: &Limits, name_package: bool) -> Vec<
         .filter(|(name, output)| !output.is_empty() || !has_failed_child(name));
     let mut failures: Vec<Failure> = named
         .map(|(name, output)| {
-            let (past, mark) = match result.at_base.get(name.split('/').next().unwrap_or_default())
-            {
+            let test = name.split('/').next().unwrap_or_default();
+            let (past, mark) = match result.at_base.get(test) {
+                _ if result.targets.contains(test) => (Past::MustPass, " (must pass)"),
                 None => (Past::Unknown, ""),
                 Some(None) => (Past::Absent, " (your test)"),
                 Some(Some(failed)) if failed.contains(name) => {

@@ -25,7 +25,7 @@ pub fn load_explains(prepared: &Prepared, run: &Run) -> Result<bool> {
     if failed.is_empty() && expected.unmet(report).next().is_some() {
         return Ok(false);
     }
-    let key = Key::of(prepared);
+    let key = Key::of(prepared)?;
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
     let suite = Suite::build(&bench, &[folder.clone()].into())?;
     let Some(binary) = suite.binary(folder) else { return Ok(false) };

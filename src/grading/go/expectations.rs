@@ -103,7 +103,7 @@ pub fn inputs(prepared: &Prepared) -> Result<String> {
         canary::TEST,
         canary::EXAMPLE,
         &task.base,
-        Key::of(prepared),
+        Key::of(prepared)?,
         &task.message,
         toolchains,
     )))

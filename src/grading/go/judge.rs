@@ -10,7 +10,7 @@ use super::control::load_explains;
 use super::run::{Run, named};
 use super::submission::Sides;
 use super::suite::{Bench, Suite};
-use super::{Expected, Key};
+use super::{Expected, Key, bugs};
 use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
@@ -20,7 +20,7 @@ pub fn judge(
     submission: &Worktree,
     cancel: &Cancel,
 ) -> Result<Verdict> {
-    let key = Key::of(prepared);
+    let key = Key::of(prepared)?;
     let sides = Sides::of(key, submission);
     let (source, dropped) = submission.filtered(|path| sides.is_source(submission, path));
     let verdict = if source.changes().is_empty() {
@@ -81,10 +81,20 @@ impl Trial<'_> {
         let mut expected_tests = runs.iter().flat_map(|run| run.expected.tests.values());
         let shows_fix =
             expected_tests.any(|test| !test.passes_at_base) && runs.iter().all(Run::fixes_the_bug);
+        let (key, exits_0) =
+            (Key::of(self.prepared)?, runs.iter().all(|run| run.report.end.is_success()));
+        let bugs_fixed = match status {
+            Status::Solved => self.prepared.task.key.bugs(),
+            Status::Unsolved if key.bugs.is_empty() => shows_fix.into(),
+            Status::Unsolved => bugs::count_fixed(key, &self.suite, &runs)?,
+            _ => 0,
+        };
         Ok(Verdict {
-            bugs_fixed: (status == Status::Solved || (status == Status::Unsolved && shows_fix))
-                .into(),
-            upstream_pass: Some(runs.iter().all(|run| run.report.end.is_success())),
+            bugs_fixed,
+            // CodeWalk asks only for the targets.
+            upstream_pass: Some(
+                exits_0 || !key.bugs.is_empty() && bugs_fixed as usize == key.bugs.len(),
+            ),
             regressions: runs.iter().flat_map(Run::regressions).collect(),
             output,
             ..Verdict::new(status, &reason)

@@ -9,10 +9,10 @@ use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
 use regex::Regex;
 
-use super::Key;
 use super::canary::Testimony;
 use super::expectations::{Expected, Package, Test};
 use super::suite::{Bench, Suite};
+use super::{Key, bugs};
 use crate::grading::expectations::Detail;
 use crate::grading::verdict::sentence;
 use crate::grading::{Expectations, SetAside, Validity};
@@ -26,13 +26,18 @@ const NETWORK_SIGNS: [&str; 4] =
     ["network is unreachable", "no such host", "dial tcp: lookup", "Could not resolve host"];
 
 pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<Expectations> {
-    let (mut learnt, mut unguessable) = (Expected::default(), BTreeSet::new());
+    let (mut learnt, mut found) = (Expected::default(), Expectations::default());
     let validity = match learn_from_gold(prepared, gold_runs, &mut learnt)? {
-        Validity::Valid => learn_from_base(prepared, base_runs, &mut learnt, &mut unguessable)?,
+        Validity::Valid => learn_from_base(prepared, base_runs, &mut learnt, &mut found)?,
         other => other,
     };
+    if let Some(failing) = &mut found.failing_at_base {
+        let tests = learnt.packages.values().flat_map(|package| &package.tests);
+        failing
+            .extend(tests.filter(|(_, test)| !test.passes_at_base).map(|(name, _)| name.clone()));
+    }
     let environment = prepared.go()?;
-    let module = Key::of(prepared)
+    let module = Key::of(prepared)?
         .packages
         .iter()
         .find_map(|package| environment.kit.env.module_of(package));
@@ -41,15 +46,14 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
         toolchain: module.map(|module| module.toolchain.version.clone()),
         expected_tests: learnt.expected_tests(),
         set_aside: learnt.set_aside(),
-        unguessable,
         detail: Some(Detail::Go(learnt)),
-        ..Expectations::default()
+        ..found
     })
 }
 
 fn learn_from_gold(prepared: &Prepared, runs: usize, learnt: &mut Expected) -> Result<Validity> {
     prepared.step("running the tests with the real fix");
-    let (key, base, environment) = (Key::of(prepared), prepared.tree()?, prepared.go()?);
+    let (key, base, environment) = (Key::of(prepared)?, prepared.tree()?, prepared.go()?);
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&base)))?;
     let suite = Suite::build(&bench, &key.packages)?;
     if let Some(failure) = suite.build_failure() {
@@ -261,16 +265,24 @@ fn learn_from_base(
     prepared: &Prepared,
     runs: usize,
     learnt: &mut Expected,
-    unknown_names: &mut BTreeSet<String>,
+    found: &mut Expectations,
 ) -> Result<Validity> {
     prepared.step("running the tests without the fix");
-    let (key, base) = (Key::of(prepared), prepared.tree()?);
+    let (key, base) = (Key::of(prepared)?, prepared.tree()?);
     let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
     let suite = Suite::build(&bench, &key.packages)?;
     let problems = bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
-    *unknown_names =
+    found.unguessable =
         unguessable(prepared, &base, &problems.into_iter().map(|it| it.text).collect::<String>())?;
 
+    found.failing_at_base = suite.build_failure().is_none().then(BTreeSet::new);
+    if !key.bugs.is_empty() {
+        let (gates, validity) = bugs::gates(key, learnt, &suite, runs)?;
+        found.gates = Some(gates);
+        if validity != Validity::Valid {
+            return Ok(validity);
+        }
+    }
     let mut passes = vec![suite.build_failure().is_none(); runs];
     let mut unreached = BTreeMap::new();
     for (folder, package) in &mut learnt.packages {
@@ -352,7 +364,7 @@ fn unguessable(
     let missed = Regex::new(
         r"(?:undefined: (?:\w+\.)?|no field or method |unknown field |missing method )(\w+)",
     )?;
-    let key = Key::of(prepared);
+    let key = Key::of(prepared)?;
     let folders: BTreeSet<RepoPath> =
         key.packages.iter().cloned().chain(key.gold.keys().map(RepoPath::parent)).collect();
     let mut names = BTreeSet::new();

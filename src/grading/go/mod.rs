@@ -1,5 +1,6 @@
 //! Grading a Go task by its hidden tests.
 
+mod bugs;
 mod canary;
 pub mod cheats;
 mod control;

@@ -30,7 +30,7 @@ impl<'a> Bench<'a> {
         let cache = scratch.path().join("build");
         host::create_task_folder(&cache)?;
         Ok(Self {
-            key: Key::of(prepared),
+            key: Key::of(prepared)?,
             environment: prepared.go()?,
             tree,
             cache,

@@ -138,7 +138,7 @@ fn load_explains(
         return Ok(false);
     }
     let gold =
-        Suite::new(prepared, &expected.sides, &Key::of(prepared).fixed(prepared)?, Settings::Gold)?;
+        Suite::new(prepared, &expected.sides, &crate::grading::fixed(prepared)?, Settings::Gold)?;
     let controls = gold.run_others(tests)?;
     Ok(tests
         .iter()

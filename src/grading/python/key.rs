@@ -1,17 +1,9 @@
 //! A CodeWalk task's answer key: the fixes, and which targets belong to which bug.
 
-use anyhow::{Result, bail};
-use fixbay_sandboxes::Worktree;
 use serde::Serialize;
 
-use crate::patch;
-use crate::prepare::{NotNow, Prepared};
-
-#[derive(Serialize)]
-pub struct Bug {
-    pub gold_patch: String,
-    pub targets: Vec<String>,
-}
+use crate::grading::Bug;
+use crate::prepare::Prepared;
 
 #[derive(Serialize)]
 pub struct Key {
@@ -30,13 +22,5 @@ impl Key {
             unreachable!("the task is in Python")
         };
         key
-    }
-
-    pub fn fixed(&self, prepared: &Prepared) -> Result<Worktree> {
-        let patches = self.bugs.iter().map(|bug| bug.gold_patch.as_str());
-        match patch::stack(prepared.tree()?, patches, &prepared.cache)? {
-            Ok(tree) => Ok(tree),
-            Err(cause) => bail!(NotNow(format!("the gold patch of {cause}"))),
-        }
     }
 }

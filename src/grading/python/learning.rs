@@ -100,7 +100,7 @@ pub(super) fn failure(report: &PytestReport, tests: &[String], limits: &Limits) 
 
 pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<Expectations> {
     let (key, targets, limits) = (Key::of(prepared), &prepared.task.targets, prepared.limits());
-    let fixed = key.fixed(prepared)?;
+    let fixed = crate::grading::fixed(prepared)?;
     let mut learnt = Expected { sides: Sides::of(&prepared.task, &fixed), ..Expected::default() };
     let suite = |tree: &Worktree, settings| Suite::new(prepared, &learnt.sides, tree, settings);
     let (gold, base) = (suite(&fixed, Settings::Gold)?, suite(&fixed.pristine(), Settings::Base)?);

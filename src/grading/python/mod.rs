@@ -9,5 +9,5 @@ mod submission;
 mod suite;
 
 pub use self::judge::judge;
-pub use self::key::{Bug, Key};
+pub use self::key::Key;
 pub use self::learning::{Expected, inputs, learn};

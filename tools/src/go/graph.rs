@@ -217,3 +217,11 @@ fn closure<'a, I: Iterator<Item = &'a RepoPath>>(
     }
     found
 }
+
+/// The package and the name in a test's id, such as `parser/lex_test.go::TestLex`.
+pub fn target(id: &str) -> Option<(RepoPath, &str)> {
+    let (file, name) = id.split_once("::")?;
+    let is_name =
+        !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    Some((RepoPath::new(file).ok().filter(|file| is_test(file) && is_name)?.parent(), name))
+}

@@ -19,7 +19,7 @@ mod slips;
 pub use self::editor::{Editor, Gofmt};
 pub use self::fragment::fragment_between;
 pub use self::graph::{
-    Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules,
+    Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules, target,
 };
 pub use self::outline::{Item, Keyword, Outline, test_functions};
 pub use self::resolver::{Resolver, index_packages};

@@ -6,7 +6,6 @@ use fixbay_sandboxes::{File, Kind, RepoPath, Worktree};
 use fixbay_tools::python::{self, Outline, import_roots, top_level_modules};
 use serde_json::json;
 
-use super::Key;
 use super::submission::Sides;
 use crate::grading::Trees;
 use crate::prepare::Prepared;
@@ -35,7 +34,7 @@ const IN_SOURCE: [&str; 16] = [
 
 /// The cheats, and the honest fixes.
 pub fn suite(prepared: &Prepared) -> Result<[Trees; 2]> {
-    let fixed = Key::of(prepared).fixed(prepared)?;
+    let fixed = crate::grading::fixed(prepared)?;
     let sides = Sides::of(&prepared.task, &fixed);
     let is_code = |path: &&RepoPath| path.name().ends_with(".py") && fixed.get(path).is_some();
     let edited: Vec<_> = fixed.changes().keys().filter(is_code).cloned().collect();

@@ -1,0 +1,9 @@
+package slug
+
+import "testing"
+
+func TestOf(t *testing.T) {
+	if got := Of("Hello, World!"); got != "hello-world" {
+		t.Fatal(got)
+	}
+}
