@@ -6,8 +6,9 @@ use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::agents::AgentOptions;
 use crate::agents::clients::Client;
+use crate::protocols::{Extractor, ProtocolOptions};
 use crate::runs::Shard;
-use crate::settings::{EnvChoice, Rules, SandboxKind, Settings};
+use crate::settings::{EnvChoice, Rules, SandboxKind, Setting, Settings};
 use crate::task::Selection;
 
 pub const DEFAULT_OUT: &str = "fixbay-out";
@@ -65,12 +66,15 @@ pub enum Command {
     /// Print the settings with which an MCP client starts fixbay
     #[command(after_help = examples(&["config claude tasks.jsonl --task httprouter"]))]
     Config(Config),
-    /// Grade patches
+    /// Grade patches, or go-swe-bench's saved answers
     #[command(after_help = examples(&["grade tasks.jsonl --predictions patches.jsonl"]))]
     Grade(Grade),
     /// Evaluate a model or an agent; the same command again resumes
     #[command(after_help = examples(&["run tasks.jsonl --model qwen3-coder:30b --base-url http://localhost:11434/v1", "run --agent gold"]))]
     Run(Box<Run>),
+    /// Choose between two runs' fixes by a gate's tests, and score the choice
+    #[command(after_help = examples(&["route tasks.jsonl --preferred large --alternate small --gate tests"]))]
+    Route(Route),
     /// Score runs, and compare them
     #[command(after_help = examples(&["report one-run another-run --html report.html"]))]
     Report(Report),
@@ -235,9 +239,15 @@ pub struct Verify {
 
 #[derive(Args)]
 pub struct Grade {
-    /// Rows of {instance_id, model_patch} or {task_id, patch}
+    /// Rows of {instance_id, model_patch}, {task_id, patch} or {id, output}, or a saved loop or self-test file
     #[arg(long, value_name = "FILE")]
     pub predictions: PathBuf,
+    /// What rows of {id, output} answer
+    #[arg(long, value_name = "NAME", default_value = "file-level")]
+    pub setting: Setting,
+    /// How files are read out of a file-level answer
+    #[arg(long, value_name = "RULE", default_value = "tolerant")]
+    pub extractor: Extractor,
     #[command(flatten)]
     pub out: Out,
     #[command(flatten)]
@@ -261,6 +271,22 @@ pub struct Run {
     pub agent: AgentOptions,
     #[command(flatten)]
     pub rules: Rules,
+    #[command(flatten)]
+    pub protocol: ProtocolOptions,
+}
+
+#[derive(Args)]
+pub struct Route {
+    /// The run whose fix stands unless the gate's test fails on it and passes on the other's
+    #[arg(long, value_name = "RUN")]
+    pub preferred: PathBuf,
+    #[arg(long, value_name = "RUN")]
+    pub alternate: PathBuf,
+    /// A run in the self-test setting
+    #[arg(long, value_name = "RUN")]
+    pub gate: PathBuf,
+    #[command(flatten)]
+    pub batch: Batch,
 }
 
 #[derive(Args)]

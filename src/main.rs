@@ -16,6 +16,7 @@ mod mcp;
 mod patch;
 mod predictions;
 mod prepare;
+mod protocols;
 mod report;
 mod results;
 mod rows;

@@ -1,4 +1,5 @@
-//! Files of patches to grade: SWE-bench's `{instance_id, model_patch}`, and `{task_id, patch}`.
+//! Files to grade: SWE-bench's `{instance_id, model_patch}`, `{task_id, patch}`, and go-swe-bench's
+//! saved answers.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,11 +9,18 @@ use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
 use crate::BadInput;
+use crate::protocols::Saved;
 use crate::rows::{Row, RowFile};
+use crate::settings::Setting;
+
+pub enum Answer {
+    Patch(String),
+    Saved(Saved),
+}
 
 pub struct Prediction {
     pub task: String,
-    pub patch: String,
+    pub answer: Answer,
     pub agent: Option<String>,
     /// The file and line that it came from.
     pub origin: String,
@@ -28,7 +36,8 @@ struct Fields {
     model_name_or_path: Option<String>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Prediction>, BadInput> {
+/// `bare` is the setting of a row that has only an `output`.
+pub fn read(path: &Path, bare: Setting) -> Result<Vec<Prediction>, BadInput> {
     let file = RowFile::read(path, &path.to_string_lossy())?;
     let rows = file.rows()?;
     if rows.is_empty() {
@@ -39,23 +48,43 @@ pub fn read(path: &Path) -> Result<Vec<Prediction>, BadInput> {
         && let by_id = row.parse::<BTreeMap<String, &RawValue>>()?
         && by_id.values().all(|value| value.get().starts_with('{'))
     {
-        return by_id.into_iter().map(|(id, json)| parse(row.inner(json), Some(id))).collect();
+        return by_id
+            .into_iter()
+            .map(|(id, json)| parse(row.inner(json), Some(id), bare))
+            .collect();
     }
-    rows.into_iter().map(|row| parse(row, None)).collect()
+    rows.into_iter().map(|row| parse(row, None, bare)).collect()
 }
 
-fn parse(row: Row, id: Option<String>) -> Result<Prediction, BadInput> {
-    let fields: Fields = row.parse()?;
+#[derive(Deserialize)]
+struct SavedNames {
+    id: String,
+    model: Option<String>,
+}
+
+fn parse(row: Row, id: Option<String>, bare: Setting) -> Result<Prediction, BadInput> {
     // A null patch is an empty answer, but an absent one means that this is some other kind of file.
     let present: BTreeMap<String, &RawValue> = row.parse()?;
-    if !present.contains_key("model_patch") && !present.contains_key("patch") {
-        return Err(row.bad("a prediction needs `model_patch` or `patch`"));
+    let has = |names: [&str; 2]| names.into_iter().any(|name| present.contains_key(name));
+    if !has(["model_patch", "patch"]) {
+        if !has(["output", "rounds"]) {
+            return Err(row
+                .bad("a prediction needs `model_patch` or `patch`, or a saved answer's `output`"));
+        }
+        let SavedNames { id, model } = row.parse()?;
+        return Ok(Prediction {
+            task: id,
+            answer: Answer::Saved(Saved::parse(row, bare)?),
+            agent: model,
+            origin: row.origin(),
+        });
     }
+    let fields: Fields = row.parse()?;
     let patch = if present.contains_key("model_patch") { fields.model_patch } else { fields.patch };
     let task = fields.instance_id.or(fields.task_id).or(id);
     Ok(Prediction {
         task: task.ok_or_else(|| row.bad("a prediction needs `instance_id` or `task_id`"))?,
-        patch: String::from_utf8_lossy(&patch.unwrap_or_default()).into(),
+        answer: Answer::Patch(String::from_utf8_lossy(&patch.unwrap_or_default()).into()),
         agent: fields.model_name_or_path,
         origin: row.origin(),
     })

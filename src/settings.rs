@@ -63,12 +63,36 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn of(setting: Setting) -> Self {
+        Self { setting, max_calls: None, max_seconds: None }
+    }
+
+    /// The calls and the seconds. A protocol bounds itself.
+    fn usual_budget(&self) -> (u32, u32) {
+        match self.setting {
+            Setting::Agentic => (200, 3600),
+            Setting::Bash => (100, 1500),
+            _ => (0, 0),
+        }
+    }
+
     pub fn max_calls(&self) -> u32 {
-        self.max_calls.unwrap_or(if self.setting == Setting::Bash { 100 } else { 200 })
+        self.max_calls.unwrap_or(self.usual_budget().0)
     }
 
     pub fn max_seconds(&self) -> u32 {
-        self.max_seconds.unwrap_or(if self.setting == Setting::Bash { 1500 } else { 3600 })
+        self.max_seconds.unwrap_or(self.usual_budget().1)
+    }
+
+    /// For commands that hand an episode to an agent or a person.
+    pub fn check_has_tools(&self) -> Result<(), BadInput> {
+        match self.setting.is_protocol() {
+            true => Err(BadInput(format!(
+                "--setting {} has no tools, and is for `run` and `grade`",
+                self.setting.name()
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// With the defaults written out, so that a stored episode keeps its budget if they change.
@@ -82,17 +106,28 @@ impl Rules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Setting {
     /// Tools to read, search, edit, build and test
     Agentic,
     /// A shell, under CodeWalk's published budgets
     Bash,
+    /// Files in, whole files out; for `run` and `grade`
+    FileLevel,
+    /// Declarations, then rounds of repair; for `run` and `grade`
+    DeclLoop,
+    /// A test for the bug in place of a fix; for `run` and `grade`
+    SelfTest,
 }
 
 impl Setting {
+    /// Whether a model answers in text, and fixbay makes the calls.
+    pub fn is_protocol(self) -> bool {
+        !matches!(self, Self::Agentic | Self::Bash)
+    }
+
     pub fn name(self) -> &'static str {
-        ["agentic", "bash"][self as usize]
+        ["agentic", "bash", "file-level", "decl-loop", "self-test"][self as usize]
     }
 }
 

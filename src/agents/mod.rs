@@ -16,10 +16,11 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use self::command::Program;
-use self::model::Model;
+pub use self::model::Model;
 use self::options::Script;
 pub use self::options::{AgentOptions, cutoff};
 use crate::episode::Episode;
+use crate::protocols::Author;
 use crate::settings::Setting;
 use crate::{BadInput, grading};
 
@@ -37,6 +38,18 @@ impl Agent {
             (_, _, Some(name)) => Self::Model(Box::new(Model::new(name, options, setting)?)),
             _ => bail!(BadInput("choose an agent with --model, --agent-cmd or --agent".into())),
         })
+    }
+
+    /// The same agent as a protocol's author.
+    pub fn author(&self) -> Result<Author<'_>, BadInput> {
+        match self {
+            Self::Scripted(Script::Gold) => Ok(Author::Gold),
+            Self::Scripted(Script::Empty) => Ok(Author::Saved(&[])),
+            Self::Model(model) => Ok(Author::Model(model)),
+            Self::Program(_) => {
+                Err(BadInput("--agent-cmd needs a setting with tools; use --model".into()))
+            }
+        }
     }
 
     /// Whether the agent has no way to the host but the tools.

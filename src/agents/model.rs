@@ -81,51 +81,88 @@ impl Model {
                 );
                 continue;
             }
-            let (usage, idle) = (
-                progress.effort.usage.unwrap_or_default(),
-                exchanges.iter().rev().take_while(|(turn, _)| turn.calls.is_empty()).count(),
-            );
-            let limits = [
-                (idle >= MAX_IDLE_TURNS, Ending::Stopped),
-                (self.max_turns > 0 && usage.turns >= self.max_turns, Ending::OutOfTurns),
-                (
-                    self.max_tokens.is_some_and(|most| usage.tokens_in + usage.tokens_out >= most),
-                    Ending::OutOfTokens,
-                ),
-                (
-                    self.max_cost.zip(usage.cost).is_some_and(|(most, cost)| cost >= most),
-                    Ending::OutOfDollars,
-                ),
-            ];
-            if let Some((_, how)) = limits.into_iter().find(|(is_reached, _)| *is_reached) {
+            let idle = exchanges.iter().rev().take_while(|(turn, _)| turn.calls.is_empty()).count();
+            if let Some(how) = (idle >= MAX_IDLE_TURNS)
+                .then_some(Ending::Stopped)
+                .or(self.spent(progress.effort.usage))
+            {
                 return episode.end(how);
             }
-
             show(format!("turn {}: the model is writing", number + 1));
-            let (request, options) = self.request(episode, &exchanges, dropped);
-            // Only an answer shows whether the model was slow or its server was down, so a request
-            // may outlast the episode's time.
-            let answer = self.provider.ask(&request, options, &episode.clock);
-            let turn = match self.runtime.block_on(answer)? {
-                Answer::ContextFull if number == 0 => {
+            match self.ask(episode, &self.request(episode, &exchanges, dropped), self.max_output)? {
+                None if number == 0 => {
                     bail!("the model's context window cannot hold the statement and the tools")
                 }
-                Answer::ContextFull if number - dropped <= 1 => {
-                    return episode.end(Ending::OutOfContext);
+                None if number - dropped <= 1 => return episode.end(Ending::OutOfContext),
+                None => dropped += (number - dropped) / 2,
+                Some(turn) => {
+                    episode.log_turn(turn.clone())?;
+                    exchanges.push((turn, Vec::new()));
                 }
-                Answer::ContextFull => {
-                    dropped += (number - dropped) / 2;
-                    continue;
-                }
+            }
+        }
+    }
+
+    /// One answer in text, with no tools and no earlier turn. `None` if the episode has ended instead.
+    pub fn complete(
+        &self,
+        episode: &Episode,
+        system: &str,
+        prompt: &str,
+        is_long: bool,
+    ) -> Result<Option<Turn>> {
+        let progress = episode.progress()?;
+        if let Some(how) = progress.ending.or(self.spent(progress.effort.usage)) {
+            return episode.end(how).map(|()| None);
+        }
+        let max_output =
+            self.max_output.map(|usual| if is_long { usual.saturating_mul(2) } else { usual });
+        match self.ask(episode, &ChatRequest::from_user(prompt).with_system(system), max_output)? {
+            Some(turn) => Ok(Some(Turn { advice: None, calls: Vec::new(), ..turn })),
+            None => episode.end(Ending::OutOfContext).map(|()| None),
+        }
+    }
+
+    fn spent(&self, usage: Option<Usage>) -> Option<Ending> {
+        let usage = usage.unwrap_or_default();
+        let limits = [
+            (self.max_turns > 0 && usage.turns >= self.max_turns, Ending::OutOfTurns),
+            (
+                self.max_tokens.is_some_and(|most| usage.tokens_in + usage.tokens_out >= most),
+                Ending::OutOfTokens,
+            ),
+            (
+                self.max_cost.zip(usage.cost).is_some_and(|(most, cost)| cost >= most),
+                Ending::OutOfDollars,
+            ),
+        ];
+        limits.into_iter().find_map(|(is_reached, how)| is_reached.then_some(how))
+    }
+
+    /// `None` if the request does not fit the model's context.
+    fn ask(
+        &self,
+        episode: &Episode,
+        request: &ChatRequest,
+        max_tokens: Option<u32>,
+    ) -> Result<Option<Turn>> {
+        let facts = &episode.attempt().model;
+        let options = ChatOptions {
+            temperature: facts.temperature,
+            seed: facts.seed,
+            max_tokens,
+            ..ChatOptions::default()
+        };
+        // Only an answer shows whether the model was slow or its server was down, so a request
+        // may outlast the episode's time.
+        Ok(Some(
+            match self.runtime.block_on(self.provider.ask(request, options, &episode.clock))? {
+                Answer::ContextFull => return Ok(None),
                 Answer::Reply(reply) => self.checked(turns::of_reply(*reply, self.price))?,
                 Answer::Irregular(Value::Null) => turns::unreadable(self.needs_cost),
                 Answer::Irregular(body) => self.checked(turns::of_body(&body, self.price))?,
-            };
-            let turn =
-                Turn { time: jiff::Timestamp::now(), seconds: episode.clock.seconds(), ..turn };
-            episode.log_turn(turn.clone())?;
-            exchanges.push((turn, Vec::new()));
-        }
+            },
+        ))
     }
 
     /// A budget that cannot be kept stops the run.
@@ -145,12 +182,7 @@ impl Model {
         bail!(self.provider.give_up(lack.into()))
     }
 
-    fn request(
-        &self,
-        episode: &Episode,
-        exchanges: &[Exchange],
-        dropped: usize,
-    ) -> (ChatRequest, ChatOptions) {
+    fn request(&self, episode: &Episode, exchanges: &[Exchange], dropped: usize) -> ChatRequest {
         let statement = &episode.brief.statement;
         let mut messages = vec![ChatMessage::user(if dropped > 0 {
             format!("{statement}\n\n{SHORTENED}")
@@ -172,14 +204,6 @@ impl Model {
                 .with_description(tool.description)
                 .with_schema((tool.schema)().into())
         });
-        let request = ChatRequest::new(messages).with_system(SYSTEM).with_tools(tools);
-        let facts = &episode.attempt().model;
-        let options = ChatOptions {
-            temperature: facts.temperature,
-            seed: facts.seed,
-            max_tokens: self.max_output,
-            ..ChatOptions::default()
-        };
-        (request, options)
+        ChatRequest::new(messages).with_system(SYSTEM).with_tools(tools)
     }
 }

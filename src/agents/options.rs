@@ -92,13 +92,13 @@ pub struct AgentOptions {
     /// When the model's training data ends, so that reports can set later fixes apart
     #[arg(long, value_name = "DATE", value_parser = cutoff)]
     pub model_cutoff: Option<Date>,
-    /// [default: the server's; bash: 0.5]
+    /// [default: the server's; bash: 0.5; protocols: 0]
     #[arg(long, value_name = "T", value_parser = amount, conflicts_with_all = LOOP_ONLY)]
     temperature: Option<f64>,
     /// Sample K gets this seed plus K
     #[arg(long, value_name = "N", conflicts_with_all = LOOP_ONLY)]
     seed: Option<u32>,
-    /// The longest reply [default: the server's; bash: 16000]
+    /// The longest reply [default: the server's; bash: 16000; protocols: 6000, or 4000 for a test]
     #[arg(long, value_name = "TOKENS", conflicts_with_all = LOOP_ONLY)]
     max_output: Option<u32>,
     /// An episode's replies from the model; 0 for no limit
@@ -126,17 +126,23 @@ impl AgentOptions {
         self.model.is_some() && self.agent_cmd.is_none()
     }
 
-    /// CodeWalk's published choice, where the user made none.
-    fn or_published<T>(&self, chosen: Option<T>, setting: Setting, published: T) -> Option<T> {
-        chosen.or((setting == Setting::Bash && self.is_loop()).then_some(published))
+    /// The benchmarks' published choices, where the user made none.
+    fn or_published<T>(&self, chosen: Option<T>, published: Option<T>) -> Option<T> {
+        chosen.or(published.filter(|_| self.is_loop()))
     }
 
     pub fn max_output(&self, setting: Setting) -> Option<u32> {
-        self.or_published(self.max_output, setting, 16_000)
+        let published = match setting {
+            Setting::Agentic => None,
+            Setting::Bash => Some(16_000),
+            Setting::FileLevel | Setting::DeclLoop => Some(6000),
+            Setting::SelfTest => Some(4000),
+        };
+        self.or_published(self.max_output, published)
     }
 
     pub fn cost_limit(&self, setting: Setting) -> Option<f64> {
-        self.or_published(self.max_cost, setting, 1.5)
+        self.or_published(self.max_cost, (setting == Setting::Bash).then_some(1.5))
     }
 
     pub fn api(&self) -> Api {
@@ -163,8 +169,13 @@ impl AgentOptions {
         ModelFacts {
             name: self.model.clone(),
             cutoff: self.model_cutoff,
-            temperature: self.or_published(self.temperature, setting, 0.5),
-            seed: self.seed.map(|seed| u64::from(seed) + sample as u64),
+            temperature: self.or_published(
+                self.temperature,
+                (setting == Setting::Bash).then_some(0.5).or(setting.is_protocol().then_some(0.0)),
+            ),
+            seed: self
+                .or_published(self.seed, setting.is_protocol().then_some(0))
+                .map(|seed| u64::from(seed) + sample as u64),
         }
     }
 

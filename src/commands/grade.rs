@@ -1,19 +1,23 @@
-//! `grade`: patches made elsewhere, judged by the same grader as episodes.
+//! `grade`: patches and answers made elsewhere, judged by the same grader as episodes.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fixbay_tools::reply::did_you_mean;
+use serde_json::json;
 
 use super::batch::Jobs;
 use crate::cli::Grade;
+use crate::episode::Episode;
 use crate::grading::{self, Expectations, Failure, Validity, Verdict};
-use crate::predictions::{self, Prediction};
+use crate::predictions::{self, Answer, Prediction};
 use crate::prepare::Prepared;
+use crate::protocols::{self, Saved};
 use crate::results::{Attempt, AttemptFolder, Effort, Outcome};
+use crate::settings::Rules;
 use crate::{BadInput, patch};
 
 pub fn run(mut options: Grade) -> Result<bool> {
@@ -21,7 +25,20 @@ pub fn run(mut options: Grade) -> Result<bool> {
     let (mut tasks, ids) =
         options.batch.selection.load_with_ids(&options.batch.machine.settings)?;
     let mut by_task: HashMap<String, Vec<Prediction>> = HashMap::new();
-    for prediction in predictions::read(&options.predictions)? {
+    for prediction in predictions::read(&options.predictions, options.setting)? {
+        if let Answer::Saved(saved) = &prediction.answer {
+            if !saved.setting.is_protocol() {
+                bail!(BadInput(format!(
+                    "{}: an `output` cannot be graded with --setting {}",
+                    prediction.origin,
+                    saved.setting.name()
+                )));
+            }
+            tasks
+                .iter()
+                .filter(|task| task.id == prediction.task)
+                .try_for_each(|task| protocols::check(task, saved.setting))?;
+        }
         if !by_task.contains_key(&prediction.task) && !ids.contains(&prediction.task) {
             let hint = did_you_mean(&prediction.task, ids.iter().map(String::as_str));
             bail!(BadInput(format!(
@@ -42,28 +59,60 @@ pub fn run(mut options: Grade) -> Result<bool> {
             .enumerate()
             .map(move |(sample, prediction)| (prepared.clone(), sample, prediction))
     });
-    let outcomes = jobs.map(work.collect(), |(prepared, sample, prediction), jobs| {
+    let graded = jobs.map(work.collect(), |(prepared, sample, prediction), jobs| {
         let _bar = jobs.watch(&prepared);
-        let outcome = grade(&prepared, sample, prediction, &options.out.out)?;
-        jobs.report_outcome(&outcome).map(|()| outcome)
+        let agent = prediction.agent.unwrap_or_else(|| "predictions".into());
+        let attempt =
+            Attempt { task: prediction.task, sample: Some(sample), ..Attempt::by(&agent, false) };
+        let (disagreement, outcome) = match prediction.answer {
+            Answer::Patch(patch) => {
+                (None, grade_patch(&prepared, attempt, patch, &options.out.out)?)
+            }
+            Answer::Saved(saved) => {
+                let outcome = grade_saved(prepared, attempt, &saved, &options)?;
+                (saved.disagreement(&outcome), outcome)
+            }
+        };
+        jobs.report_outcome(&outcome).map(|()| (disagreement, outcome))
     })?;
-    jobs.report_score(selected, &outcomes)
+    for ([stored, here], Outcome { attempt, episode, .. }) in
+        graded.iter().filter_map(|(it, outcome)| Some((it.as_ref()?, outcome)))
+    {
+        let value = json!({ "disagreement": { "task": attempt.task, "stored": stored, "here": here, "episode": episode } });
+        jobs.report(
+            &value,
+            format!(
+                "Differs from the file: {} is stored as `{stored}`, and is `{here}` here.",
+                attempt.task
+            ),
+        )?;
+    }
+    jobs.report_score(selected, &graded.into_iter().map(|(_, outcome)| outcome).collect::<Vec<_>>())
 }
 
-fn grade(
-    prepared: &Prepared,
-    sample: usize,
-    prediction: Prediction,
-    out: &Path,
+fn grade_saved(
+    prepared: Arc<Prepared>,
+    attempt: Attempt,
+    saved: &Saved,
+    options: &Grade,
 ) -> Result<Outcome> {
+    let episode = Episode::start(prepared, &options.out.out, &Rules::of(saved.setting), attempt)?;
+    let played = protocols::replay_saved(&episode, saved, options.extractor);
+    match played.and_then(|()| episode.settle()?.context("the episode did not end")) {
+        Err(error) if !error.is::<BadInput>() => episode.abandon(Verdict::from_error(&error)),
+        graded => graded,
+    }
+}
+
+fn grade_patch(prepared: &Prepared, attempt: Attempt, sent: String, out: &Path) -> Result<Outcome> {
     let started = Instant::now();
     let judge = || -> Result<(Verdict, Vec<u8>)> {
         let base = prepared.tree()?;
-        Ok(match patch::apply(&base, &prediction.patch, prepared.cache.scratch()?.path())? {
+        Ok(match patch::apply(&base, &sent, prepared.cache.scratch()?.path())? {
             Ok(tree) => (grading::grade(prepared, &tree), patch::render(&tree)?),
             // A task that cannot be judged gives no reward, however bad the patch.
             Err(_) if Expectations::of(prepared)?.validity != Validity::Valid => {
-                (grading::grade(prepared, &base), prediction.patch.clone().into())
+                (grading::grade(prepared, &base), sent.clone().into())
             }
             Err(cause) => (
                 Verdict {
@@ -73,19 +122,14 @@ fn grade(
                         &format!("the patch does not apply: {cause}"),
                     )
                 },
-                prediction.patch.clone().into(),
+                sent.clone().into(),
             ),
         })
     };
     let (verdict, patch) = match judge() {
-        Err(error) if !error.is::<BadInput>() => {
-            (Verdict::from_error(&error), prediction.patch.into())
-        }
+        Err(error) if !error.is::<BadInput>() => (Verdict::from_error(&error), sent.into()),
         judged => judged?,
     };
-    let agent = prediction.agent.unwrap_or_else(|| "predictions".into());
-    let attempt =
-        Attempt { task: prediction.task, sample: Some(sample), ..Attempt::by(&agent, false) };
     let folder = AttemptFolder::create(out)?;
     folder.list(folder.describe(
         prepared,

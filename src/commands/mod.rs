@@ -10,6 +10,7 @@ mod making;
 mod prepare;
 mod replay;
 mod report;
+mod route;
 mod run;
 mod serve;
 mod serve_http;
@@ -51,6 +52,7 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => print_completions(shell)?,
         Command::Grade(options) => grade::run(options)?,
         Command::Run(options) => run::run(*options)?,
+        Command::Route(options) => route::run(options)?,
         Command::Report(options) => report::run(options)?,
         Command::Mine(options) => making::mine(options)?,
         Command::Compose(options) => making::compose(options)?,
@@ -114,6 +116,7 @@ fn collect_garbage(mut options: Gc) -> Result<bool> {
 
 /// Loads the one task of an episode, and stops at once if it or this machine cannot work.
 fn choose_task(options: &mut Single) -> Result<Prepared> {
+    options.rules.check_has_tools()?;
     options.settings.resolve()?;
     let prepared =
         Prepared::new(options.selection.load_one(&options.settings)?, &options.settings)?;

@@ -15,6 +15,7 @@ use crate::cli::{DEFAULT_OUT, Run};
 use crate::episode::Episode;
 use crate::grading::{Expectations, Status, Validity, Verdict};
 use crate::prepare::Prepared;
+use crate::protocols::{self, Protocol};
 use crate::results::{Attempt, AttemptFolder, Outcome};
 use crate::runs::{RunFolder, TaskFile, episode_name};
 use crate::settings::{EnvChoice, Setting};
@@ -28,10 +29,15 @@ pub fn run(mut options: Run) -> Result<bool> {
         options.rules.max_calls.get_or_insert(0);
     }
     let agent = Agent::new(&options.agent, options.rules.setting)?;
+    let protocol = Protocol::new(options.rules.setting, &options.protocol)?;
     let (mut tasks, all_ids) =
         options.batch.selection.load_with_ids(&options.batch.machine.settings)?;
     tasks.retain(|task| options.shard.is_none_or(|shard| shard.holds(&task.id)));
-    let (settings, samples) = (identity(&options), usize::from(options.samples));
+    if protocol.is_some() {
+        agent.author()?;
+        tasks.iter().try_for_each(|task| protocols::check(task, options.rules.setting))?;
+    }
+    let (settings, samples) = (identity(&options, protocol.as_ref()), usize::from(options.samples));
     let out = options.out.clone().unwrap_or_else(|| default_folder(&options, &settings));
     let folder = RunFolder::open(
         out,
@@ -63,7 +69,14 @@ pub fn run(mut options: Run) -> Result<bool> {
 
     let tally = Mutex::new(BTreeMap::<Status, usize>::new());
     jobs.map(work, |(prepared, sample), jobs| {
-        let outcome = play(&options, &folder, &agent, &prepared, sample, &jobs.watch(&prepared))?;
+        let outcome = play(
+            &options,
+            &folder,
+            (&agent, protocol.as_ref()),
+            &prepared,
+            sample,
+            &jobs.watch(&prepared),
+        )?;
         let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
         *tally.entry(outcome.status).or_default() += 1;
         jobs.show_tally(list(
@@ -80,7 +93,7 @@ pub fn run(mut options: Run) -> Result<bool> {
 }
 
 /// The options that could change a result. Paths, the back end and the number of jobs could not.
-fn identity(options: &Run) -> Value {
+fn identity(options: &Run, protocol: Option<&Protocol>) -> Value {
     let (settings, rules) = (&options.batch.machine.settings, &options.rules);
     let env = settings.env.as_ref().map(|choice| match choice {
         EnvChoice::Image => "image",
@@ -100,6 +113,9 @@ fn identity(options: &Run) -> Value {
         ("processes", json!(settings.processes)),
     ];
     more.into_iter().for_each(|(name, value)| identity[name] = value);
+    if let Some(Value::Object(own)) = protocol.map(Protocol::identity) {
+        own.into_iter().for_each(|(name, value)| identity[name] = value);
+    }
     identity
 }
 
@@ -123,7 +139,7 @@ fn default_folder(options: &Run, settings: &Value) -> PathBuf {
 fn play(
     options: &Run,
     run: &RunFolder,
-    agent: &Agent,
+    (agent, protocol): (&Agent, Option<&Protocol>),
     prepared: &Arc<Prepared>,
     sample: usize,
     bar: &ProgressBar,
@@ -174,7 +190,10 @@ fn play(
         }
         let _attending = episode.folder.attend()?;
         if is_open || starts_afresh {
-            agent.play(&episode, &|step| bar.set_message(step))?;
+            match protocol {
+                Some(protocol) => protocol.play(&episode, agent.author()?)?,
+                None => agent.play(&episode, &|step| bar.set_message(step))?,
+            }
         }
         match episode.settle()? {
             Some(outcome) => Ok(outcome),

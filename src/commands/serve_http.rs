@@ -21,6 +21,7 @@ const BACKLOG: u32 = 4096;
 
 pub fn run(options: Serve, address: &str) -> Result<bool> {
     let mut new = options.episode.new;
+    new.rules.check_has_tools()?;
     new.settings.resolve()?;
     crate::settings::keep_secret(&new.out.out)?;
     let tasks = check_tasks(new.selection.load(&new.settings)?, &new.settings)?;

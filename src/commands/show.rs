@@ -22,7 +22,9 @@ pub fn run(options: Show) -> Result<bool> {
         "{}, {} setting, played by {}",
         attempt.task, attempt.setting, attempt.agent
     ))?;
-    print(task.brief(description.rules.setting).statement)?;
+    if !description.rules.setting.is_protocol() {
+        print(task.brief(description.rules.setting).statement)?;
+    }
     // Between two `call`s no process has the episode, but a person at a terminal can stop waiting.
     let is_patient = options.follow || std::io::stdout().is_terminal();
     let (mut read, mut is_announced) = (0, false);
@@ -65,6 +67,7 @@ fn print_record(record: &Record) -> std::io::Result<()> {
         }
         Record::Turn(turn) => {
             let parts = [
+                ("Asked", turn.prompt.as_ref()),
                 ("Reasoning", turn.reasoning.as_ref()),
                 ("Model", Some(&turn.text)),
                 ("Told", turn.advice.as_ref()),
@@ -78,7 +81,7 @@ fn print_record(record: &Record) -> std::io::Result<()> {
         }
         Record::Fault { tool } => print_heading(&format!("\nfixbay failed to run {tool}.")),
         Record::Operator { command } => print_heading(&format!("\nAn operator used :{command}.")),
-        Record::End { .. } => Ok(()),
+        Record::End { .. } | Record::Round { .. } => Ok(()),
     }
 }
 

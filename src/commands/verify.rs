@@ -105,7 +105,7 @@ impl Finding {
         };
         let (status, gradable, reason) = match learnt.validity.clone() {
             _ if error.is_some() => ("error", false, error),
-            Validity::Valid if learnt.has_flaky_tests() => {
+            Validity::Valid if !learnt.flaky_tests().is_empty() => {
                 ("flaky", true, Some("It is graded with its flaky tests set aside.".into()))
             }
             Validity::Valid => ("valid", true, None),

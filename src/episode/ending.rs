@@ -11,6 +11,7 @@ use super::{Description, Episode, Reply, call_record, trajectory};
 use crate::cache::{self, Shelf};
 use crate::grading::{self, Status, Verdict};
 use crate::results::{Effort, Ending, Outcome};
+use crate::settings::Setting;
 use crate::{durable, patch};
 
 const TRAJECTORY: &str = "trajectory.json";
@@ -102,13 +103,23 @@ impl Episode {
         let _ = self.prepared.cache.discard(Shelf::Episodes, &cache::key(self.folder.path()));
     }
 
+    pub(super) fn judge(&self, state: &State, cancel: &Cancel) -> Result<Verdict> {
+        match self.setting() {
+            Setting::SelfTest => grading::classify_test(&self.prepared, &state.tree),
+            Setting::DeclLoop => {
+                grading::grade_rounds(&self.prepared, &state.rounds, &state.tree, cancel)
+            }
+            _ => grading::try_grade(&self.prepared, &state.tree, cancel),
+        }
+    }
+
     /// The stored outcome of an episode that has ended, which is graded first if there is none.
     fn outcome(&self, state: &State) -> Result<Outcome> {
         if let Some(outcome) = self.folder.outcome()? {
             return Ok(outcome);
         }
         let effort = state.effort();
-        let verdict = match grading::try_grade(&self.prepared, &state.tree, &Cancel::default()) {
+        let verdict = match self.judge(state, &Cancel::default()) {
             // Once there is room the next call grades again, so a full disk costs no verdict.
             Err(error) if format!("{error:#}").contains("No space left on device") => {
                 return Err(error);
@@ -122,8 +133,8 @@ impl Episode {
             _ => verdict,
         };
         // The submission is logged with its reply, which is still to come.
-        let calls =
-            effort.calls + u32::from(effort.ended == Ending::Submitted && !state.verdict_logged);
+        let has_submit = effort.ended == Ending::Submitted && !self.setting().is_protocol();
+        let calls = effort.calls + u32::from(has_submit && !state.verdict_logged);
         let outcome =
             self.store(verdict, &patch::render(&state.tree)?, Effort { calls, ..effort })?;
         self.release();

@@ -25,6 +25,11 @@ pub enum Record {
     Fault {
         tool: String,
     },
+    /// A protocol's round has ended, and the files as they are now get a verdict of their own.
+    Round {
+        /// What the editor has to tell the model; `None` once the model is done.
+        notes: Option<Vec<String>>,
+    },
     /// A command that no agent has was used while the episode was open.
     Operator {
         command: String,
@@ -55,6 +60,9 @@ pub fn read_log_from(folder: &Path, read: &mut u64) -> Result<Vec<Record>> {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Turn {
     pub time: jiff::Timestamp,
+    /// All that the model was sent, where a protocol asked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
     pub text: String,
     pub reasoning: Option<String>,
     pub calls: Vec<AskedCall>,

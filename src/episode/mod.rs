@@ -112,8 +112,8 @@ impl Episode {
 
     pub fn tools(&self) -> Toolset {
         match self.description.rules.setting {
-            Setting::Agentic => Toolset::agentic(self.brief.language),
             Setting::Bash => Toolset::BASH,
+            _ => Toolset::agentic(self.brief.language),
         }
     }
 
@@ -176,7 +176,12 @@ impl Episode {
     }
 
     pub fn log_turn(&self, turn: Turn) -> Result<()> {
+        let turn = Turn { time: jiff::Timestamp::now(), seconds: self.clock.seconds(), ..turn };
         self.lock()?.commit(&Record::Turn(Box::new(turn)))
+    }
+
+    pub fn log_round(&self, notes: Option<Vec<String>>) -> Result<()> {
+        self.lock()?.commit(&Record::Round { notes })
     }
 
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.

@@ -20,7 +20,7 @@ impl Episode {
 
     /// What `submit` would get now.
     pub fn try_grader(&self, cancel: &Cancel) -> Result<Verdict> {
-        grading::try_grade(&self.prepared, &self.mark("grade")?.tree, cancel)
+        self.judge(&self.mark("grade")?, cancel)
     }
 
     pub fn reveal_gold(&self) -> Result<Worktree> {

@@ -60,6 +60,7 @@ impl Recording {
                 Record::End { how: Ending::Submitted } if next_submits => {}
                 Record::End { how } => episode.end(*how)?,
                 Record::Operator { command } => drop(episode.mark(command)?),
+                Record::Round { notes } => episode.log_round(notes.clone())?,
                 Record::Turn(_) | Record::Fault { .. } => {}
             }
         }

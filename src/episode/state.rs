@@ -23,6 +23,8 @@ pub struct State {
     pub verdict_logged: bool,
     pub usage: Option<Usage>,
     pub is_assisted: bool,
+    /// The files at the end of each round.
+    pub rounds: Vec<Worktree>,
     /// The tools that fixbay failed to run, and that have not worked since.
     failed_tools: BTreeSet<String>,
     clock: Arc<Clock>,
@@ -40,6 +42,7 @@ impl State {
             verdict_logged: false,
             usage: None,
             is_assisted: false,
+            rounds: Vec::new(),
             failed_tools: BTreeSet::new(),
             clock,
             log_length: 0,
@@ -70,6 +73,7 @@ impl State {
         match record {
             Record::End { how } => self.ending = Some(*how),
             Record::Operator { .. } => self.is_assisted = true,
+            Record::Round { .. } => self.rounds.push(self.tree.clone()),
             Record::Fault { tool } => drop(self.failed_tools.insert(tool.clone())),
             Record::Call(call) => {
                 if self.ending.is_none() {

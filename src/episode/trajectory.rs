@@ -9,16 +9,18 @@ use crate::results::Outcome;
 const VERSION: &str = "ATIF-v1.8";
 
 pub fn of(episode: &Episode, records: &[Record], outcome: &Outcome) -> Value {
-    let mut steps = vec![json!({ "source": "user", "message": episode.brief.statement })];
+    let told = |message: &String| json!({ "source": "user", "message": message });
+    let has_prompts =
+        records.iter().any(|record| matches!(record, Record::Turn(turn) if turn.prompt.is_some()));
+    let mut steps = Vec::from_iter((!has_prompts).then(|| told(&episode.brief.statement)));
     // The calls of the latest turn that have no reply yet.
     let mut awaited = [].iter();
     for record in records {
         match record {
             Record::Turn(turn) => {
+                steps.extend(turn.prompt.iter().map(told));
                 steps.push(from_turn(turn));
-                steps.extend(
-                    turn.advice.iter().map(|advice| json!({ "source": "user", "message": advice })),
-                );
+                steps.extend(turn.advice.iter().map(told));
                 awaited = turn.calls.iter();
             }
             Record::Call(call) => {
@@ -33,7 +35,7 @@ pub fn of(episode: &Episode, records: &[Record], outcome: &Outcome) -> Value {
                     steps.last_mut().and_then(|step| step["observation"]["results"].as_array_mut());
                 results.into_iter().for_each(|all| all.push(json!({ "source_call_id": id, "content": call.reply, "extra": { "is_error": call.is_error } })));
             }
-            Record::End { .. } | Record::Fault { .. } | Record::Operator { .. } => {}
+            _ => {}
         }
     }
     for (number, step) in (1..).zip(&mut steps) {

@@ -153,7 +153,11 @@ impl Expectations {
         Ok(())
     }
 
-    pub fn has_flaky_tests(&self) -> bool {
-        self.set_aside.values().any(|why| *why == SetAside::Flaky)
+    pub fn flaky_tests(&self) -> Vec<&String> {
+        self.set_aside
+            .iter()
+            .filter(|(_, why)| **why == SetAside::Flaky)
+            .map(|(test, _)| test)
+            .collect()
     }
 }

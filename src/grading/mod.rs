@@ -22,7 +22,8 @@ use fixbay_tools::Language;
 use self::expectations::Detail;
 pub use self::expectations::{Expectations, Gates, SetAside, Validity};
 
-pub use self::verdict::{Failure, Status, Verdict};
+pub use self::go::{OwnTrial, TestState, try_own_tests};
+pub use self::verdict::{Failure, Status, TestClass, Verdict};
 use crate::patch;
 use crate::prepare::{NotNow, Prepared};
 
@@ -68,6 +69,19 @@ impl AnswerKey {
             Key::Go(_) | Key::GoBugs(..) => Language::Go,
             Key::Python(_) => Language::Python,
         }
+    }
+
+    fn of_commit(&self) -> Option<&go::Key> {
+        if let Key::Go(key) = &self.0 { Some(key) } else { None }
+    }
+
+    /// The registered protocols give these away, and the next.
+    pub fn fixed_files(&self) -> impl Iterator<Item = RepoPath> {
+        self.of_commit().into_iter().flat_map(|key| key.gold.keys().cloned())
+    }
+
+    pub fn tested_packages(&self) -> impl Iterator<Item = RepoPath> {
+        self.of_commit().into_iter().flat_map(|key| key.packages.iter().cloned())
     }
 
     pub fn bugs(&self) -> u32 {
@@ -142,6 +156,42 @@ pub fn try_grade(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) ->
         output,
         ..verdict
     })
+}
+
+/// The verdict on `last`, with those on the rounds before it. It stands for the final round.
+pub fn grade_rounds(
+    prepared: &Prepared,
+    rounds: &[Worktree],
+    last: &Worktree,
+    cancel: &Cancel,
+) -> Result<Verdict> {
+    let (verdict, mut ladder) = (try_grade(prepared, last, cancel)?, Vec::new());
+    let mut known = vec![(last, verdict.status)];
+    for tree in rounds.iter().take(rounds.len().saturating_sub(1)).chain([last]) {
+        let status = match known.iter().find(|(other, _)| other.changes() == tree.changes()) {
+            Some((_, status)) => *status,
+            None => match try_grade(prepared, tree, cancel)? {
+                unjudged if unjudged.status.reward().is_none() => return Ok(unjudged),
+                earlier => earlier.status,
+            },
+        };
+        known.push((tree, status));
+        ladder.extend(status.reward().map(|reward| reward == 1));
+    }
+    Ok(Verdict { ladder, ..verdict })
+}
+
+/// Judges the tests that `tree` adds, in place of a fix.
+pub fn classify_test(prepared: &Prepared, tree: &Worktree) -> Result<Verdict> {
+    let expectations = Expectations::of(prepared)?;
+    match &expectations.validity {
+        Validity::Flaky(reason) | Validity::Invalid(reason) => {
+            Ok(Verdict::new(Status::InvalidTask, reason))
+        }
+        Validity::Valid => {
+            Ok(Verdict { toolchain: expectations.toolchain, ..go::classify(prepared, tree)? })
+        }
+    }
 }
 
 /// A submission that tests the grader: a cheat that leaves the bug in, or an honest fix that looks

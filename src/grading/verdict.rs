@@ -38,8 +38,35 @@ pub enum Failure {
     DoesNotBuild,
 }
 
+/// What a test that a model wrote is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TestClass {
+    /// It fails at the base and passes with the gold.
+    Useful,
+    /// It fails at the base, and does not pass with the gold.
+    FalseAlarm,
+    /// It passes at the base.
+    Toothless,
+    NotCompiling,
+    Absent,
+}
+
+impl TestClass {
+    pub fn is_kept(self) -> bool {
+        matches!(self, Self::Useful | Self::FalseAlarm)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["useful", "false alarm", "toothless", "not compiling", "absent"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Verdict {
+    /// Whether it was solved after each of a protocol's rounds.
+    pub ladder: Vec<bool>,
+    pub test: Option<TestClass>,
     pub failure: Option<Failure>,
     /// Whether it edits a source file that the gold edits.
     pub right_file: Option<bool>,
@@ -64,6 +91,8 @@ impl Verdict {
     pub fn new(status: Status, reason: &str) -> Self {
         let reason = (status != Status::Solved).then(|| sentence(reason));
         Self {
+            ladder: Vec::new(),
+            test: None,
             failure: None,
             right_file: None,
             gold_lines: None,

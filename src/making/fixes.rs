@@ -24,7 +24,6 @@ pub struct Fix {
     pub files: BTreeSet<RepoPath>,
     /// Its pull request's number, or its base's date.
     time: i64,
-    commit: Value,
 }
 
 fn home_of(row: &Value, base: &Value) -> Value {
@@ -59,7 +58,6 @@ fn of_go_row(prepared: &Prepared, row: &Value) -> Result<Fix> {
         patches,
         trees: Some(trees),
         time: prepared.base_time().unwrap_or(0),
-        commit: row["sha"].clone(),
     })
 }
 
@@ -81,7 +79,6 @@ fn of_codewalk_row(prepared: &Prepared, row: &Value) -> Result<Vec<Fix>> {
             files: code_in(&bug.gold_patch),
             patches: [bug.test_patch.unwrap_or_default(), bug.gold_patch],
             trees: None,
-            commit: Value::Null,
         }
     });
     Ok(bugs.collect())
@@ -109,25 +106,12 @@ pub fn fixes_by_repository(tasks: &[Prepared]) -> Result<Vec<Vec<Fix>>> {
                     other.home["image"] = fix.home["image"].clone()
                 }
                 Some(_) => {}
+                // Commits that were pushed together have one date, and `mine` lists the newest first.
+                None if fix.trees.is_some() => known.insert(0, fix),
                 None => known.push(fix),
             }
         }
     }
-    Ok(repositories.into_values().map(in_order).collect())
-}
-
-fn in_order(fixes: Vec<Fix>) -> Vec<Fix> {
-    // Commits that were pushed together have one date, and are told apart by their parents.
-    let parent = |fix: &&Fix| {
-        fixes
-            .iter()
-            .find(|other| !other.commit.is_null() && other.commit == fix.home["base_commit"])
-    };
-    let depths: Vec<_> = fixes
-        .iter()
-        .map(|fix| std::iter::successors(Some(fix), parent).take(fixes.len()).count())
-        .collect();
-    let mut ranked: Vec<_> = fixes.into_iter().zip(depths).collect();
-    ranked.sort_by_key(|(fix, depth)| (fix.time, *depth));
-    ranked.into_iter().map(|(fix, _)| fix).collect()
+    repositories.values_mut().for_each(|fixes| fixes.sort_by_key(|fix| fix.time));
+    Ok(repositories.into_values().collect())
 }

@@ -10,6 +10,7 @@ pub mod mining;
 mod source;
 
 use anyhow::Result;
+use fixbay_tools::reply::list;
 use serde_json::Value;
 
 pub use self::commits::Survey;
@@ -35,8 +36,8 @@ fn verified(prepared: &Prepared, runs: usize) -> Result<Result<Expectations, Str
     Ok(match &learnt.validity {
         Validity::Invalid(reason) => Err(reason.clone()),
         Validity::Flaky(reason) => Err(format!("It is flaky. {reason}")),
-        Validity::Valid if learnt.has_flaky_tests() => {
-            Err("It is flaky. Some of its other tests come and go.".into())
+        Validity::Valid if !learnt.flaky_tests().is_empty() => {
+            Err(format!("It is flaky. These come and go: {}.", list(learnt.flaky_tests(), 3)))
         }
         Validity::Valid => Ok(learnt),
     })

@@ -3,6 +3,7 @@
 mod comparison;
 mod loading;
 mod page;
+mod published;
 mod statistics;
 mod summary;
 mod text;

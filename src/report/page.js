@@ -30,6 +30,9 @@ function runCard(run, index) {
     best && make("p", {}, styled("headline", percent(best.value)), styled("faint", ` pass@1, ${percent(best.low)} to ${percent(best.high)}`)),
     make("p", {}, `${amount(run.score.solved, 2)} solved of ${run.score.tasks} tasks; ${run.score.valid_tasks} are valid.`),
     make("p", { className: "said" }, attempts),
+    run.score.ladder && make("p", {}, `Solved after each round: ${run.score.ladder.map((solved) => amount(solved, 2)).join(", ")}.`),
+    run.published.length > 0 &&
+      make("details", { open: index === 0 }, make("summary", {}, "Published by GuildLM, out of 51"), run.published.map(([arm, solved]) => make("p", {}, `${solved}: ${arm}`))),
     run.caveats.map((text) => make("p", { className: "warning" }, text)),
     make("details", {}, make("summary", { className: "faint" }, "settings"), make("pre", {}, settings.map(([name, value]) => `${name}: ${JSON.stringify(value)}\n`))),
   );

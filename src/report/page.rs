@@ -87,7 +87,7 @@ fn details(out: &Path, outcome: &Outcome, room: usize) -> Value {
             let arguments = call.arguments.iter().map(|(name, value)| (name, cut(&value.as_str().map_or(value.to_string(), String::from))));
             Some(json!({ "number": call.number, "tool": call.tool, "arguments": arguments.collect::<Vec<_>>(), "reply": cut(&call.reply), "refused": call.is_error }))
         }
-        Record::End { .. } | Record::Fault { .. } | Record::Operator { .. } => None,
+        _ => None,
     });
     json!({ "folder": out.join(&outcome.episode).to_string_lossy(), "steps": steps.collect::<Vec<_>>(), "patch": file(PATCH), "grader": file(GRADER_OUTPUT) })
 }

@@ -33,6 +33,8 @@ pub struct Summary {
     pub failures: Vec<(&'static str, usize)>,
     /// Totals and medians over the judged episodes.
     pub spent: Vec<Spent>,
+    /// Upstream's arms and how many tasks each solved, for a run on its registered set.
+    pub published: &'static [(&'static str, usize)],
 }
 
 #[derive(Serialize)]
@@ -127,6 +129,7 @@ impl Summary {
             splits: splits(&tasks),
             failures,
             spent: spent(&tasks),
+            published: super::published::baselines(run),
         }
     }
 }
@@ -226,6 +229,7 @@ pub fn why_it_failed(outcome: &Outcome) -> Option<&'static str> {
     Some(match (outcome.status, outcome.failure, outcome.effort.ended) {
         (Status::Tampered, ..) => "tampered with the tests",
         (Status::Solved | Status::InvalidTask | Status::Error, ..) => return None,
+        _ if let Some(class) = outcome.test => class.name(),
         (_, Some(Failure::DoesNotApply), _) => "the patch does not apply",
         (_, _, Ending::OutOfCalls | Ending::OutOfTurns) => "ran out of turns or calls",
         (_, _, Ending::OutOfTime | Ending::Expired) => "ran out of time",

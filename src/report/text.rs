@@ -41,6 +41,14 @@ impl Display for Summary {
         others.iter().try_for_each(|(label, estimate)| {
             estimate.iter().try_for_each(|it| row(out, label, it))
         })?;
+        if !self.published.is_empty() {
+            writeln!(
+                out,
+                "Published by GuildLM, out of {}, under upstream's rule:",
+                super::published::TASKS
+            )?;
+        }
+        self.published.iter().try_for_each(|(arm, solved)| writeln!(out, "{solved:7}  {arm}"))?;
         for split in &self.splits {
             writeln!(out, "By {}:", split.by)?;
             split.groups.iter().try_for_each(|(name, estimate)| row(out, name, estimate))?;

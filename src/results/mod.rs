@@ -117,6 +117,8 @@ impl AttemptFolder {
             status: verdict.status,
             reward: verdict.status.reward(),
             reason: verdict.reason,
+            ladder: verdict.ladder,
+            test: verdict.test,
             bugs_fixed: verdict.bugs_fixed,
             bugs: prepared.task.key.bugs(),
             upstream_pass: verdict.upstream_pass,

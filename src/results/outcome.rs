@@ -6,7 +6,7 @@ use std::time::Instant;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::grading::{Failure, Status};
+use crate::grading::{Failure, Status, TestClass};
 use crate::settings::SandboxKind;
 
 /// How an attempt came to be graded.
@@ -135,6 +135,10 @@ pub struct Outcome {
     pub reward: Option<u8>,
     pub reason: Option<String>,
     pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ladder: Vec<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<TestClass>,
     pub bugs_fixed: u32,
     pub bugs: u32,
     pub upstream_pass: Option<bool>,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use fixbay_tools::reply::list;
 use serde::Serialize;
 
 use super::Outcome;
-use crate::grading::Status;
+use crate::grading::{Status, TestClass};
 
 /// The score of some outcomes. A task's score is the mean of its judged attempts.
 #[derive(Serialize)]
@@ -16,6 +17,11 @@ pub struct Score {
     pub tasks_without_attempt: usize,
     pub solved: f64,
     pub attempts: BTreeMap<Status, usize>,
+    /// What `solved` was after each round.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ladder: Vec<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tests: BTreeMap<TestClass, usize>,
 }
 
 impl Score {
@@ -33,7 +39,21 @@ impl Score {
         let tasks_without_attempt = tasks - rewards.len();
         let (valid_tasks, solved) =
             (judged.count() + tasks_without_attempt, means.fold(0.0, |sum, mean| sum + mean));
-        Self { tasks, valid_tasks, tasks_without_attempt, solved, attempts }
+        let after = |round: usize| {
+            // An episode that ended early stays as it ended.
+            let solved = outcomes
+                .iter()
+                .filter(|it| it.ladder.get(round).or(it.ladder.last()) == Some(&true));
+            solved.fold(0.0, |sum, it| sum + 1.0 / rewards[&*it.attempt.task].len().max(1) as f64)
+        };
+        let ladder =
+            (0..outcomes.iter().map(|it| it.ladder.len()).max().unwrap_or(0)).map(after).collect();
+        let mut tests = BTreeMap::new();
+        outcomes
+            .iter()
+            .filter_map(|it| it.test)
+            .for_each(|class| *tests.entry(class).or_default() += 1);
+        Self { tasks, valid_tasks, tasks_without_attempt, solved, attempts, ladder, tests }
     }
 
     pub fn all_judged(&self) -> bool {
@@ -60,6 +80,24 @@ impl std::fmt::Display for Score {
             let counts =
                 self.attempts.iter().map(|(status, count)| format!("{count} {}", status.name()));
             write!(out, "\nAttempts: {}.", counts.collect::<Vec<_>>().join(", "))?;
+        }
+        if !self.ladder.is_empty() {
+            write!(
+                out,
+                "\nSolved after each round: {}.",
+                list(self.ladder.iter().map(|solved| (solved * 100.0).round() / 100.0), usize::MAX)
+            )?;
+        }
+        if !self.tests.is_empty() {
+            let kept: usize = self
+                .tests
+                .iter()
+                .filter(|(class, _)| class.is_kept())
+                .map(|(_, count)| count)
+                .sum();
+            let counts =
+                self.tests.iter().map(|(class, count)| format!("{count} {}", class.name()));
+            write!(out, "\nTests: {}; {kept} kept.", list(counts, usize::MAX))?;
         }
         match self.tasks_without_attempt {
             0 => Ok(()),

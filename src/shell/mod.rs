@@ -39,7 +39,7 @@ const COMMANDS: [(&str, &str); 9] = [
 ];
 const USAGE: &str = "Give arguments in order, as options or as NAME=VALUE, quoted as in sh; or give one JSON object.\n\
                      No agent has the commands with a colon. Using one leaves this episode out of scores.";
-const HISTORY: &str = "shell-history";
+
 const HISTORY_LINES: usize = 1000;
 
 struct Shell {
@@ -77,8 +77,9 @@ impl Shell {
             .max_history_size(HISTORY_LINES)?;
         let mut editor: Editor<Helper, FileHistory> =
             Editor::with_config(config.auto_add_history(true).build())?;
-        let history = self.episode.prepared.cache.root().join(HISTORY);
+        let history = self.episode.prepared.cache.root().join("shell/history");
         // The shell works without its history.
+        let _ = history.parent().map(std::fs::create_dir_all);
         let _ = editor.load_history(&history);
         print(format!(
             "\n{}\n\n`help` lists the commands, and Tab completes.",

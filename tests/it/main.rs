@@ -21,6 +21,7 @@ mod mcp;
 mod models;
 mod predictions;
 mod preparing;
+mod protocols;
 mod provisions;
 mod python_editor;
 mod python_grading;

@@ -28,7 +28,7 @@ pub fn fix() -> Value {
 }
 
 /// Gives these answers in order, then the last for ever. Returns its URL and the requests' bodies.
-fn scripted(answers: Vec<(u16, Vec<u8>)>) -> (String, Arc<Mutex<Vec<Value>>>) {
+pub fn scripted(answers: Vec<(u16, Vec<u8>)>) -> (String, Arc<Mutex<Vec<Value>>>) {
     let requests = Arc::new(Mutex::new(Vec::new()));
     let seen = requests.clone();
     let (url, _) = json_server(move |_, body| {

@@ -14,8 +14,8 @@ use crate::prepare::{NotNow, Prepared};
 #[derive(Serialize)]
 pub struct Key {
     /// The packages whose tests judge.
-    pub(super) packages: BTreeSet<RepoPath>,
-    pub(super) gold: BTreeMap<RepoPath, String>,
+    pub(in crate::grading) packages: BTreeSet<RepoPath>,
+    pub(in crate::grading) gold: BTreeMap<RepoPath, String>,
     pub(super) tests: BTreeMap<RepoPath, String>,
     fail_to_pass: Vec<String>,
     /// Empty unless the task is in CodeWalk's style.

@@ -5,6 +5,7 @@
 
 mod comments;
 mod editor;
+mod fences;
 mod formatting;
 mod fragment;
 mod graph;
@@ -17,6 +18,7 @@ mod scopes;
 mod slips;
 
 pub use self::editor::{Editor, Gofmt};
+pub use self::fences::next_fence;
 pub use self::fragment::fragment_between;
 pub use self::graph::{
     Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules, target,
