@@ -139,7 +139,7 @@ pub struct Single {
 #[derive(Args)]
 pub struct Resumable {
     /// Go on with this episode, under the options that it was started with
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["source", "ids"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["source", "ids", "setting", "max_calls", "max_seconds"])]
     pub episode: Option<PathBuf>,
     #[command(flatten)]
     pub new: Single,

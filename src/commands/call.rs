@@ -35,8 +35,7 @@ pub fn run(options: Call) -> Result<bool> {
     };
     let arguments = serde_json::from_str(&text)
         .map_err(|error| BadInput(format!("the arguments must be a JSON object: {error}")))?;
-    let mut episode = Episode::open(&options.episode)?;
-    episode.unseal()?;
+    let episode = Episode::take_over(&options.episode, false)?;
     let reply = episode.call(&options.tool, arguments, &Cancel::default())?;
     print_reply(&reply.text, reply.is_error)?;
     let outcome = episode.settle()?;

@@ -138,9 +138,5 @@ fn start_or_resume(mut options: Resumable, agent: &str, sealed: bool) -> Result<
             Attempt::by(agent, sealed),
         );
     };
-    let mut episode = Episode::open(&folder)?;
-    if !sealed {
-        episode.unseal()?;
-    }
-    Ok(episode)
+    Episode::take_over(&folder, sealed)
 }

@@ -148,7 +148,7 @@ fn play(
     let _claim = run.claim(&name)?;
     let folder = AttemptFolder::named(&run.0, &name)?;
     let had_error = match folder.outcome()? {
-        Some(outcome) if outcome.counts() => return Ok(outcome),
+        Some(outcome) if outcome.reward.is_some() => return Ok(outcome),
         Some(_) => folder.forget().map(|()| true)?,
         None => false,
     };
@@ -179,11 +179,10 @@ fn play(
         let progress = episode.progress()?;
         let is_open = progress.ending.is_none();
         // Grading an unfair try again would only give the same error.
-        let starts_afresh = progress.is_assisted
-            || match is_open {
-                true => !agent.can_resume() && !episode.records()?.is_empty(),
-                false => progress.is_handicapped && had_error,
-            };
+        let starts_afresh = match is_open {
+            true => !agent.can_resume() && !episode.records()?.is_empty(),
+            false => progress.is_handicapped && had_error,
+        };
         if starts_afresh {
             run.set_aside(&name)?;
             episode = start()?;

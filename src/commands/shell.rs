@@ -7,7 +7,7 @@ use dialoguer::FuzzySelect;
 
 use crate::cli::{Resumable, Single};
 use crate::shell;
-use crate::terminal::{note, spinner, visible};
+use crate::terminal::{note, visible};
 
 const TASKS_SHOWN: usize = 15;
 
@@ -18,13 +18,6 @@ pub fn run(mut options: Resumable) -> Result<bool> {
     }
     let episode = super::start_or_resume(options, "shell", false)?;
     note(format!("episode {}", episode.folder.path().display()));
-    if has_person {
-        // Tab needs the base. The toolchain is prepared while the statement is read.
-        let (bar, prepared) = (spinner("preparing"), episode.prepared.clone());
-        prepared.show_steps_on(&bar);
-        episode.tree()?;
-        std::thread::spawn(move || prepared.environment().map(drop));
-    }
     shell::run(episode)
 }
 
@@ -43,7 +36,10 @@ fn pick_task(options: &mut Single) -> Result<bool> {
     let picker = FuzzySelect::new()
         .with_prompt("Task (type to narrow, Esc to leave)")
         .max_length(TASKS_SHOWN);
-    let chosen = picker.items(lines).default(0).report(false).interact_opt()?;
+    // Dying of Ctrl-C here would leave the cursor hidden.
+    signal_hook::flag::register(signal_hook::consts::SIGINT, std::sync::Arc::default())?;
+    let chosen = picker.items(lines).default(0).report(false).interact_opt().ok().flatten();
+    console::Term::stderr().show_cursor()?;
     options.selection.ids = chosen.iter().map(|place| tasks[*place].id.clone()).collect();
     Ok(chosen.is_some())
 }

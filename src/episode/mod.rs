@@ -32,6 +32,7 @@ pub use self::replay::Recording;
 use self::state::{Locked, State};
 pub use self::undo::UNDO;
 
+use crate::BadInput;
 use crate::cache::{self, Shelf};
 use crate::prepare::{Environment, Prepared};
 use crate::results::{Attempt, AttemptFolder, Ending, FORMAT};
@@ -117,7 +118,7 @@ impl Episode {
         }
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<Self> {
         Self::open_among(path, |_| None)
     }
 
@@ -134,12 +135,25 @@ impl Episode {
         Ok(Self::new(prepared, AttemptFolder::at(path)?, description))
     }
 
-    /// Records that whoever drives the episode has other ways into the host.
-    pub fn unseal(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.description.attempt.sealed) {
-            self.description.rewrite(self.folder.path())?;
+    /// Opens an episode for someone who may not be the one who started it. Without `sealed`, they
+    /// have other ways into the host.
+    pub fn take_over(path: &Path, sealed: bool) -> Result<Self> {
+        let mut episode = Self::open(path)?;
+        let attempt = &episode.description.attempt;
+        // A run's scripted agents play through `serve`.
+        let is_a_runs =
+            attempt.sample.is_some() && !(sealed && matches!(&*attempt.agent, "gold" | "empty"));
+        if is_a_runs
+            && !episode.records()?.iter().any(|record| matches!(record, Record::End { .. }))
+        {
+            bail!(BadInput(format!(
+                "{} is an unfinished episode of a run, and what you did would count as its agent's; work on a copy from `fixbay replay`",
+                path.display()
+            )));
+        } else if !sealed && !is_a_runs && std::mem::take(&mut episode.description.attempt.sealed) {
+            episode.description.rewrite(episode.folder.path())?;
         }
-        Ok(())
+        Ok(episode)
     }
 
     pub fn needs_preparation(&self, tool: &str) -> bool {
@@ -243,21 +257,24 @@ impl Episode {
                 return self.reply_with_verdict(&mut locked, name, arguments, true);
             }
         };
-        let mut text = clip(&output.text, MAX_BYTES - 200, "ask for less at a time");
-        match self.calls_left(locked.state.calls + 1) {
-            Some(0) => {
-                text += "\n[That was the last call. Your changes are graded as they stand; submit gives the score.]"
-            }
-            Some(left @ ..=FEW_CALLS) => {
-                text += &format!("\n[{} left]", count(left as usize, "call"))
-            }
-            _ => {}
-        }
+        let text = self.fit(&output.text, &locked.state);
         let reply = Reply { text, is_error, data: output.data };
         let mut call = call_record(&locked.state, name, arguments, &reply, writes);
         amend(&mut call);
         locked.commit(&Record::Call(call))?;
         Ok(reply)
+    }
+
+    /// The next call's reply, within its size and with a word on the budget if that is low.
+    fn fit(&self, reply: &str, state: &State) -> String {
+        let text = clip(reply, MAX_BYTES - 200, "ask for less at a time");
+        match self.calls_left(state.calls + 1) {
+            Some(0) => {
+                text + "\n[That was the last call. Your changes are graded as they stand; submit gives the score.]"
+            }
+            Some(left @ ..=FEW_CALLS) => format!("{text}\n[{} left]", count(left as usize, "call")),
+            _ => text,
+        }
     }
 
     fn lock(&self) -> Result<Locked<'_>> {

@@ -1,7 +1,7 @@
 //! Taking back an edit, for a person. It is logged as a call, so the log still tells every state.
 
 use anyhow::Result;
-use fixbay_tools::reply::{MAX_BYTES, clip};
+
 use fixbay_tools::{Arguments, diff};
 
 use super::log::Writes;
@@ -37,12 +37,8 @@ impl Episode {
             (&locked.state, State::new(locked.state.tree.pristine(), Default::default()));
         records[..place].iter().try_for_each(|record| then.apply(record))?;
         let text = format!("Undid call {number}.\n{}", diff::between(&now.tree, &then.tree));
-        let reply = Reply {
-            text: clip(text.trim_end(), MAX_BYTES, "`diff` shows the result"),
-            is_error: false,
-            data: None,
-        };
-        let writes = Writes::between((&now.tree, &now.leftovers), (&then.tree, &then.leftovers));
+        let reply = Reply { text: self.fit(text.trim_end(), now), is_error: false, data: None };
+        let writes = Writes::between((&now.tree, &[]), (&then.tree, &[]));
         let call = call_record(now, UNDO, Arguments::new(), &reply, writes);
         locked.commit(&Record::Call(call))?;
         Ok(reply)

@@ -48,7 +48,7 @@ impl Attempts {
         };
         let mut attempts = BTreeMap::new();
         for ((task, _), (place, outcome)) in
-            run.outcomes.iter().rev().filter(|(_, (_, it))| it.counts())
+            run.outcomes.iter().rev().filter(|(_, (_, it))| it.reward.is_some())
         {
             attempts.remove(task);
             if !wants_tests || outcome.test.is_some_and(TestClass::is_kept) {

@@ -157,10 +157,3 @@ pub struct Outcome {
     pub toolchain: Option<String>,
     pub fixbay: String,
 }
-
-impl Outcome {
-    /// Whether it has a reward that a score may use.
-    pub fn counts(&self) -> bool {
-        self.reward.is_some() && !self.attempt.assisted
-    }
-}

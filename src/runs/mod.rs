@@ -136,17 +136,15 @@ impl RunFolder {
         Ok(Self(out))
     }
 
-    /// The outcomes of the run's own episodes, in the order of their tasks and samples. One in which
-    /// an operator took a hand is left out, and so is played again.
+    /// The outcomes of the run's own episodes, in the order of their tasks and samples.
     pub fn outcomes(&self) -> Result<Vec<Outcome>> {
         let mut outcomes = results::read(&self.0)?;
         outcomes.retain(|it| {
-            !it.attempt.assisted
-                && it.episode
-                    == format!(
-                        "{EPISODES}/{}",
-                        episode_name(&it.attempt.task, it.attempt.sample.unwrap_or(0))
-                    )
+            it.episode
+                == format!(
+                    "{EPISODES}/{}",
+                    episode_name(&it.attempt.task, it.attempt.sample.unwrap_or(0))
+                )
         });
         outcomes.sort_by(|a, b| {
             (&a.attempt.task, a.attempt.sample).cmp(&(&b.attempt.task, b.attempt.sample))

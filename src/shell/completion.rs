@@ -127,7 +127,10 @@ impl Completer for Helper {
 impl Validator for Helper {
     /// Inside quotes, Enter starts another line.
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let is_whole = shlex::split(context.input()).is_some() || context.input().ends_with("\"}");
+        let line = context.input();
+        let is_whole = shlex::split(line).is_some()
+            || line.ends_with("\"}")
+            || ["bash ", ":sh "].iter().any(|it| line.starts_with(it));
         Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

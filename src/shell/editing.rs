@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::agents::scripted::Step;
 use crate::cache;
 use crate::episode::Episode;
+use crate::terminal::note;
 
 pub struct Draft {
     path: RepoPath,
@@ -59,10 +60,20 @@ impl Draft {
         let symbol = symbol.filter(|_| episode.tools().named("bash").is_err());
         let before = symbol
             .map_or(Ok(file_before.clone()), |symbol| declaration(&path, &file_before, symbol))?;
-        let folder = episode.folder.path().join("drafts").join(&cache::key((&path, &before))[..8]);
-        let file = folder.join(path.name());
-        if !file.exists() {
+        let folder = episode.folder.path().join("drafts").join(&cache::key((&path, symbol))[..8]);
+        let (file, origin) = (folder.join(path.name()), folder.join(".origin"));
+        if file.exists() && fs::read_to_string(&origin).is_ok_and(|text| text == before) {
+            note("Opening the text that was kept from your last try.");
+        } else {
+            let aside = folder.with_extension(jiff::Timestamp::now().as_millisecond().to_string());
+            if fs::rename(&folder, &aside).is_ok() {
+                note(format!(
+                    "{path} has changed since your last try, whose text is in {}.",
+                    aside.display()
+                ));
+            }
             fs::create_dir_all(folder)?;
+            fs::write(origin, &before)?;
             fs::write(&file, &before)?;
         }
         Ok(Self { declaration: symbol.and(Language::of(&path)), path, file_before, before, file })
@@ -81,7 +92,7 @@ impl Draft {
             .status()?;
         ensure!(
             status.success(),
-            "{editor} ended with {status}, and nothing was changed; set EDITOR to choose another"
+            "{editor} ended with {status}, so nothing was changed; what you saved is kept for the next `edit`"
         );
         Ok(())
     }
@@ -92,7 +103,12 @@ impl Draft {
             &self.path,
             fs::read_to_string(&self.file).with_context(|| self.file.display().to_string())?,
         );
-        if after == self.before || after.trim().is_empty() && self.declaration.is_some() {
+        if after == self.before {
+            return Ok(None);
+        } else if after.trim().is_empty() && self.declaration.is_some() {
+            note(
+                "An empty text cancels. To remove a declaration, use apply_decl_edit with --delete.",
+            );
             return Ok(None);
         } else if text_of(tree, path)? != self.file_before {
             bail!("{path} changed while you were editing; your text is in {}", self.file.display());
@@ -128,7 +144,10 @@ impl Draft {
 fn removed(language: Language, before: &str, after: &str) -> Vec<String> {
     let [old, new] = [before, after].map(|code| language.outline(code).names());
     let is_around = |name: &String| old.iter().any(|other| other.starts_with(&format!("{name}.")));
-    let is_kept =
-        |name: &String| new.iter().any(|it| it == name || name.ends_with(&format!(".{it}")));
+    let is_kept = |name: &String| {
+        new.iter().any(|it| {
+            it == name || language == Language::Python && name.ends_with(&format!(".{it}"))
+        })
+    };
     old.iter().filter(|name| !is_around(name) && !is_kept(name)).cloned().collect()
 }

@@ -11,7 +11,7 @@ mod words;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use fixbay_sandboxes::{Cancel, Worktree};
 use fixbay_tools::Arguments;
 use rustyline::error::ReadlineError;
@@ -24,7 +24,7 @@ use self::waiting::Waiter;
 use self::words::{Grammar, aliases, find_tool};
 use crate::episode::{Episode, UNDO};
 use crate::patch;
-use crate::terminal::{is_closed_pipe, note, print, print_reply};
+use crate::terminal::{is_closed_pipe, note, print, print_patch, print_reply};
 
 const COMMANDS: [(&str, &str); 9] = [
     ("edit PATH [SYMBOL]", "Change a file or one declaration in $EDITOR"),
@@ -85,6 +85,10 @@ impl Shell {
             "\n{}\n\n`help` lists the commands, and Tab completes.",
             self.episode.brief.statement
         ))?;
+        // Tab needs the base. The toolchain is prepared while the statement is read.
+        self.tree()?;
+        let prepared = self.episode.prepared.clone();
+        std::thread::spawn(move || prepared.environment().map(drop));
         loop {
             editor.set_helper(Some(Helper {
                 tools: self.episode.tools(),
@@ -133,11 +137,11 @@ impl Shell {
             ("edit", _) => self.edit(rest),
             ("diff", _) => match patch::render(&self.tree()?)? {
                 none if none.is_empty() => Ok(print("No changes yet.")?),
-                patch => Ok(print_reply(
-                    String::from_utf8_lossy(&patch).strip_suffix('\n').unwrap_or_default(),
-                    false,
-                )?),
+                patch => Ok(print_patch(&patch)?),
             },
+            (UNDO, _) if !rest.is_empty() => {
+                bail!(crate::BadInput("undo takes no argument".into()))
+            }
             (UNDO, _) => {
                 let reply = self.wait(name, |episode, _| episode.undo())?;
                 Ok(print_reply(&reply.text, reply.is_error)?)
@@ -175,8 +179,9 @@ impl Shell {
         let words = shlex::split(rest).filter(|words| matches!(words.len(), 1 | 2));
         let words =
             words.ok_or_else(|| anyhow!(crate::BadInput("usage: edit PATH [SYMBOL]".into())))?;
-        let draft =
-            Draft::of(&self.episode, &self.tree()?, &words[0], words.get(1).map(String::as_str))?;
+        ensure!(!self.episode.is_over(), "The episode is over, and its files stay as they are.");
+        let tree = self.tree()?;
+        let draft = Draft::of(&self.episode, &tree, &words[0], words.get(1).map(String::as_str))?;
         draft.open_in_editor()?;
         match draft.call(&self.episode, &self.tree()?)? {
             None => print("No change.")?,
@@ -188,6 +193,11 @@ impl Shell {
                     draft.file.display()
                 ));
                 return Ok(());
+            }
+            Some(_) if self.tree()?.changes() == tree.changes() => {
+                note(
+                    "Formatting is undone, and a comment stays unless it is replaced. For that, edit the whole file.",
+                );
             }
             Some(_) => {}
         }

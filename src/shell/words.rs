@@ -4,7 +4,7 @@ use fixbay_tools::{Arguments, Tool, Toolset};
 use serde_json::Value;
 
 /// Each short name, and how the name of its tool ends. `submit` is final, so it has none.
-const ALIASES: [(&str, &str); 10] = [
+const ALIASES: [(&str, &str); 9] = [
     ("r", "read_file"),
     ("cat", "read_file"),
     ("ls", "read_file"),
@@ -14,7 +14,6 @@ const ALIASES: [(&str, &str); 10] = [
     ("t", "_test_visible"),
     ("test", "_test_visible"),
     ("task", "show_task"),
-    ("!", "bash"),
 ];
 
 pub fn find_tool(tools: Toolset, word: &str) -> Option<&'static Tool> {
@@ -122,7 +121,11 @@ impl Grammar {
             }
             // A command for bash has quoting of its own.
             (_, [only])
-                if only.is_required && words.as_ref().is_none_or(|words| words.len() > 1) =>
+                if only.is_required
+                    && !(line.starts_with(['\'', '"'])
+                        && words.as_ref().is_some_and(|words| words.len() == 1))
+                    && !line.is_empty()
+                    && !line.starts_with(&format!("{}=", only.name)) =>
             {
                 Ok(Arguments::from_iter([(only.name.clone(), line.into())]))
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-pub use self::paint::{print_heading, print_reply};
+pub use self::paint::{print_heading, print_patch, print_reply};
 
 /// Prints data to standard output.
 pub fn print(text: impl AsRef<str>) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! Colours for diffs, code and calls. Text is made visible first, so every escape code is fixbay's.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use console::{Style, style};
@@ -79,4 +79,12 @@ pub fn print_reply(text: &str, is_error: bool) -> io::Result<()> {
 
 pub fn print_heading(text: &str) -> io::Result<()> {
     print_painted(text, |text| style(text).bold().cyan().to_string())
+}
+
+/// A pipe gets the very bytes, so that the patch applies.
+pub fn print_patch(patch: &[u8]) -> io::Result<()> {
+    match io::stdout().is_terminal() {
+        true => print_reply(String::from_utf8_lossy(patch).trim_end_matches('\n'), false),
+        false => io::stdout().write_all(patch),
+    }
 }

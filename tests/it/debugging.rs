@@ -67,7 +67,7 @@ fn an_episode_in_which_an_operator_looked_counts_in_no_score() {
 }
 
 #[test]
-fn a_run_plays_again_an_episode_that_an_operator_helped() {
+fn work_by_hand_cannot_count_as_a_runs() {
     let (folder, (url, _)) = (Folder::new(), web_server(|_| (503, Vec::new())));
     folder.write_rows("tasks.jsonl", &[calc(&[])]);
     let run = |url: &str| {
@@ -82,7 +82,14 @@ fn a_run_plays_again_an_episode_that_an_operator_helped() {
         ])
     };
     run(&url).failed(1, "503");
-    pipe(&folder, &["shell", "--episode", &only_episode(&folder)], &[":gold", FIX]);
+    let episode = only_episode(&folder);
+    pipe(&folder, &["shell", "--episode", &episode], &[FIX])
+        .failed(2, "unfinished episode of a run");
+    folder.run(&["call", &episode, "submit"]).failed(2, "unfinished episode of a run");
+    assert_has(
+        &pipe(&folder, &["replay", &episode, "--shell"], &[FIX, "submit"]).succeeded(),
+        "Solved",
+    );
     let (url, _) = web_server(|_| crate::models::reply("", &[crate::models::call("submit", "{}")]));
     assert_has(&run(&url).succeeded(), "Solved: 0 of 1");
 }

@@ -180,8 +180,15 @@ fn describe(path: &RepoPath, bytes: &[u8], places: &[Range<usize>]) -> String {
         let holder = outline.as_ref().and_then(|outline| outline.enclosing(place.start));
         holder.map_or(lines.clone(), |(_, name)| format!("{lines} in {name}"))
     });
-    let unnamed = std::iter::repeat_n(String::new(), places.len().saturating_sub(MAX_PLACES_NAMED));
-    format!("at {}", list(described.chain(unnamed), MAX_PLACES_NAMED))
+    let mut described: Vec<_> = described.collect();
+    described.dedup();
+    match places.len() {
+        1 => format!("at {}", described[0]),
+        many if many > MAX_PLACES_NAMED => {
+            format!("in {many} places, first at {}", described.join(", "))
+        }
+        many => format!("in {many} places, at {}", described.join(", ")),
+    }
 }
 
 /// Shows the lines that `wanted` was probably copied from.
