@@ -146,11 +146,15 @@ impl Cache {
 
     /// Makes others who want to build this entry wait for as long as the returned file is open.
     pub fn claim(&self, shelf: Shelf, key: &str) -> io::Result<File> {
-        let locks = self.root.join("locks");
-        fs::create_dir_all(&locks)?;
-        let lock = File::create(locks.join(format!("{}-{key}", shelf.name())))?;
+        let lock = self.lock_file(&format!("{}-{key}", shelf.name()))?;
         lock.lock()?;
         Ok(lock)
+    }
+
+    pub fn lock_file(&self, name: &str) -> io::Result<File> {
+        let locks = self.root.join("locks");
+        fs::create_dir_all(&locks)?;
+        File::create(locks.join(name))
     }
 
     /// The entry, which `build` makes in an empty folder if no process has yet.

@@ -54,6 +54,11 @@ pub struct Lines {
 impl Lines {
     /// Waits for the lock, and returns the complete lines that follow byte `from`.
     pub fn lock(path: &Path, from: u64) -> io::Result<(Self, Vec<u8>)> {
+        Self::lock_then(path, || from)
+    }
+
+    /// The same, for a place that can be chosen only once the lock is held.
+    pub fn lock_then(path: &Path, from: impl FnOnce() -> u64) -> io::Result<(Self, Vec<u8>)> {
         let file = loop {
             let file =
                 File::options().read(true).write(true).create(true).truncate(false).open(path)?;
@@ -62,6 +67,7 @@ impl Lines {
                 break file;
             }
         };
+        let from = from();
         let mut bytes = vec![0; file.metadata()?.len().saturating_sub(from) as usize];
         file.read_exact_at(&mut bytes, from)?;
         let complete = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);

@@ -11,6 +11,7 @@ mod durable;
 mod episode;
 mod grading;
 mod http;
+mod idle;
 mod making;
 mod mcp;
 mod patch;

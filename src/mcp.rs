@@ -52,6 +52,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(episode: Arc<Episode>, call_limit: Duration) -> Self {
+        episode.work_ahead();
         Self { episode, call_limit, turn: Arc::default() }
     }
 
@@ -92,7 +93,7 @@ impl Server {
                 (self.take_turn().await, self.episode.clone(), name.clone());
             // A call that gives up here has held no core, and lets the next one go ahead. If
             // preparation fails, the call itself says so.
-            if self.episode.needs_preparation(&name) {
+            if self.episode.needs_preparation(&name) && !self.episode.prepared.is_ready() {
                 let _ = spawn_blocking(move || episode.environment_for(&name).map(drop)).await;
             }
             turn

@@ -34,6 +34,10 @@ pub struct Settings {
     /// Count a CodeWalk task as unsolved if other tests in its files stop passing
     #[arg(long)]
     pub strict: bool,
+    /// Do no building or testing while the agent thinks
+    #[arg(long, env = "FIXBAY_NO_AHEAD", value_parser = clap::builder::BoolishValueParser::new())]
+    #[serde(default)]
+    pub no_ahead: bool,
     /// For one command [default: 180 for Go, 250 for pytest, 150 for bash]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=86_400))]
     pub timeout: Option<u64>,

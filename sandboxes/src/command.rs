@@ -29,6 +29,11 @@ pub struct Command {
     pub harvest: bool,
     /// Give it a terminal, joined to the one on fixbay's standard input, in place of the pipes.
     pub interactive: bool,
+    /// Another that differs only in its placements is likely to follow.
+    pub recurs: bool,
+    /// It gets its placements' bytes on standard input, and may be started before they are known.
+    /// Only for programs that fixbay trusts to read all of that.
+    pub is_filter: bool,
 }
 
 impl Command {

@@ -48,7 +48,15 @@ pub fn bounded_command(program: impl AsRef<OsStr>, memory_bytes: u64, file_bytes
 
 /// The cores that this process may use, quotas counted.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// All of the machine's, whatever this process may use.
+pub fn online_cores() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
 }
 
 /// Makes a folder that sandboxed commands may write to, directly or through an overlay.

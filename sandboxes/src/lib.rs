@@ -13,6 +13,7 @@ mod linux;
 mod path;
 pub mod python;
 mod sandbox;
+mod spares;
 mod terminal;
 mod worktree;
 

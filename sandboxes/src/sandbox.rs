@@ -4,7 +4,10 @@ use std::io::{PipeReader, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::process::Child;
 use std::sync::{Arc, OnceLock};
+
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -12,12 +15,14 @@ use crate::container::Engine;
 use crate::linux::cgroup::{self, Hierarchy};
 use crate::linux::wire::{self, Request};
 use crate::linux::{Identity, SYSTEM_PATHS, TASK_ID, namespaces};
+use crate::spares::Spares;
 use crate::{
     Cancel, Captured, Command, End, Excerpt, Finished, Mount, SandboxError, Stream, terminal,
 };
 
-const CANCEL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const CANCEL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 const CAPTURED_STDERR_BYTES: usize = 64 << 10;
+const REFILL_DELAY: Duration = Duration::from_millis(1);
 const GATEWAY_THREADS: usize = 16;
 
 type Pipes = Vec<(Stream, PipeReader)>;
@@ -31,8 +36,34 @@ type Gateway<'a> = &'a (dyn Fn(TcpStream) + Sync);
 pub struct Sandbox(Arc<BackEnd>);
 
 enum BackEnd {
-    Namespaces { helper: PathBuf, cgroups: OnceLock<Vec<Hierarchy>> },
+    Namespaces { helper: PathBuf, cgroups: OnceLock<Vec<Hierarchy>>, spares: Spares },
     Container(Engine),
+}
+
+/// A sandbox that is being built, and then waits for the word to start.
+pub(crate) struct Launched {
+    socket: UnixStream,
+    pipes: Pipes,
+    keeper: Option<Child>,
+}
+
+impl Launched {
+    /// One that has failed or been killed has something to read.
+    pub(crate) fn is_waiting(&self) -> bool {
+        rustix::event::poll(
+            &mut [PollFd::new(&self.socket, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(0)
+    }
+}
+
+impl Drop for Launched {
+    /// Taking namespaces down is slow, and nobody needs to wait for it.
+    fn drop(&mut self) {
+        if let Some(mut keeper) = self.keeper.take() {
+            std::thread::spawn(move || keeper.wait());
+        }
+    }
 }
 
 impl Sandbox {
@@ -41,12 +72,25 @@ impl Sandbox {
 
     /// `helper` is a program whose `main` starts with [`crate::enter_if_helper`].
     pub fn namespaces(helper: impl Into<PathBuf>) -> Self {
-        Self(Arc::new(BackEnd::Namespaces { helper: helper.into(), cgroups: OnceLock::new() }))
+        Self(Arc::new(BackEnd::Namespaces {
+            helper: helper.into(),
+            cgroups: OnceLock::new(),
+            spares: Spares::default(),
+        }))
     }
 
     /// The running program must be such a helper.
     pub fn container() -> Self {
         Self(Arc::new(BackEnd::Container(Engine::default())))
+    }
+
+    fn spares(&self) -> Option<&Spares> {
+        if let BackEnd::Namespaces { spares, .. } = &*self.0 { Some(spares) } else { None }
+    }
+
+    /// From now on, a command that recurs leaves a sandbox ready for the next.
+    pub fn keep_spares(&self) {
+        self.spares().into_iter().for_each(Spares::turn_on);
     }
 
     /// Which mechanism bounds memory and processes on this machine.
@@ -129,6 +173,30 @@ impl Sandbox {
         self.attend(command, cancel, sink, None)
     }
 
+    fn launch(&self, command: &Command, gateway: bool) -> Result<Launched, SandboxError> {
+        let (out, out_writer) = std::io::pipe()?;
+        let mut pipes = vec![(Stream::Out, out)];
+        let err_writer = if command.merge_output {
+            out_writer.try_clone()?
+        } else {
+            let (err, writer) = std::io::pipe()?;
+            pipes.push((Stream::Err, err));
+            writer
+        };
+        let mut command = command.clone();
+        let (socket, keeper) = match &*self.0 {
+            BackEnd::Namespaces { helper, .. } => {
+                namespaces::start(helper, [out_writer, err_writer])?
+            }
+            BackEnd::Container(engine) => engine.start(&mut command, [out_writer, err_writer])?,
+        };
+        let _ = wire::send_request(
+            &socket,
+            &Request { command, cgroups: self.cgroups().into(), gateway },
+        );
+        Ok(Launched { socket, pipes, keeper: Some(keeper) })
+    }
+
     fn attend(
         &self,
         command: &Command,
@@ -139,33 +207,18 @@ impl Sandbox {
         if cancel.is_cancelled() {
             return Err(SandboxError::Cancelled);
         }
-        let (out, out_writer) = std::io::pipe()?;
-        let mut pipes = vec![(Stream::Out, out)];
-        let err_writer = if command.merge_output {
-            out_writer.try_clone()?
-        } else {
-            let (err, writer) = std::io::pipe()?;
-            pipes.push((Stream::Err, err));
-            writer
-        };
-        let (mut command, output_limit) = (command.clone(), command.limits.output_mb << 20);
-        let (socket, mut keeper) = match &*self.0 {
-            BackEnd::Namespaces { helper, .. } => {
-                namespaces::start(helper, [out_writer, err_writer])?
-            }
-            BackEnd::Container(engine) => engine.start(&mut command, [out_writer, err_writer])?,
-        };
-        let (cgroups, deadline) = (self.cgroups().into(), cancel.time_left());
-        let interactive = command.interactive;
+        let spare = self.spares().and_then(|spares| spares.take(command));
+        let mut launched = spare.map_or_else(|| self.launch(command, gateway.is_some()), Ok)?;
+        let (pipes, socket, output_limit) =
+            (std::mem::take(&mut launched.pipes), &launched.socket, command.limits.output_mb << 20);
         // If the sandbox has already failed, its report says more than the broken pipe does.
-        let _ = wire::send_request(
-            &socket,
-            &Request { command, cgroups, deadline, gateway: gateway.is_some() },
-        );
-        if interactive && let Ok([far]) = wire::receive_descriptors(&socket) {
+        let _ = wire::send_start(socket, cancel.time_left(), &command.placements);
+        if command.interactive
+            && let Ok([far]) = wire::receive_descriptors(socket)
+        {
             terminal::relay(far)?;
         }
-        let listener = gateway.and_then(|_| wire::receive_descriptors(&socket).ok());
+        let listener = gateway.and_then(|_| wire::receive_descriptors(socket).ok());
         let listener = listener.map(|[descriptor]| TcpListener::from(descriptor));
         let flooded = std::thread::scope(|scope| {
             if let Some((listener, gateway)) = listener.as_ref().zip(gateway) {
@@ -174,17 +227,26 @@ impl Sandbox {
                         .spawn(move || listener.incoming().map_while(Result::ok).for_each(gateway));
                 }
             }
-            let flooded = drain(pipes, output_limit, cancel, &socket, sink);
+            let flooded = drain(pipes, output_limit, cancel, socket, sink);
             // This wakes the threads that wait for a connection.
             listener
                 .iter()
                 .for_each(|it| _ = rustix::net::shutdown(it, rustix::net::Shutdown::Both));
             flooded
         });
-        let report = wire::receive_report(&socket);
-        drop(socket);
-        // Taking namespaces down is slow, and nobody needs to wait for it.
-        std::thread::spawn(move || keeper.wait());
+        let report = wire::receive_report(socket);
+        drop(launched);
+        if self.spares().is_some_and(|spares| spares.are_wanted(command)) {
+            let (sandbox, shape) =
+                (self.clone(), Command { placements: Vec::new(), ..command.clone() });
+            std::thread::spawn(move || {
+                // The reply to this command comes first.
+                std::thread::sleep(REFILL_DELAY);
+                sandbox
+                    .spares()
+                    .map(|spares| spares.refill(&shape, || sandbox.launch(&shape, false).ok()))
+            });
+        }
         match report {
             _ if cancel.is_cancelled() => Err(SandboxError::Cancelled),
             Some(Ok(finished)) if flooded? => Ok(Finished { end: End::TooMuchOutput, ..finished }),

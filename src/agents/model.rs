@@ -65,6 +65,7 @@ impl Model {
         }
         // How many of the earliest exchanges no longer fit.
         let mut dropped = 0;
+        episode.work_ahead();
         episode.clock.start();
         loop {
             let (progress, number) = (episode.progress()?, exchanges.len());

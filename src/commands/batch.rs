@@ -8,6 +8,7 @@ use fixbay_sandboxes::host;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::cli::Batch;
+use crate::idle;
 use crate::prepare::Prepared;
 use crate::results::{Outcome, Score};
 use crate::settings::Settings;
@@ -19,6 +20,8 @@ const MAX_DEFAULT_JOBS: usize = 8;
 
 pub struct Jobs {
     threads: usize,
+    /// Further threads, which take an item only while a core is idle.
+    spare_threads: usize,
     json: bool,
     bars: MultiProgress,
     total: ProgressBar,
@@ -42,12 +45,21 @@ impl Jobs {
             ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
         );
         let threads = jobs.map_or(host::cores().min(MAX_DEFAULT_JOBS), usize::from);
-        Ok(Self { threads, json, total: bars.add(total), bars })
+        Ok(Self { threads, spare_threads: 0, json, total: bars.add(total), bars })
     }
 
     pub fn plan(options: &Batch, tasks: Vec<Task>) -> Result<(Self, Vec<Prepared>)> {
         let tasks = check_tasks(tasks, &options.machine.settings)?;
         Ok((Self::new(options.jobs, options.machine.json)?, tasks))
+    }
+
+    /// Tests that sleep leave the cores free for other items.
+    pub fn filling_idle_cores(self) -> Self {
+        // Idle cores that this process may not use cannot be told from its own.
+        Self {
+            spare_threads: if host::cores() == host::online_cores() { self.threads } else { 0 },
+            ..self
+        }
     }
 
     /// Runs `work` on each item and returns the results in order. The first error stops the rest.
@@ -61,10 +73,18 @@ impl Jobs {
         let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
         let failed = AtomicBool::new(false);
         let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Ordering::Relaxed));
+        let is_over =
+            || failed.load(Ordering::Relaxed) || queue.lock().is_ok_and(|queue| queue.len() == 0);
+        let when_idle = || {
+            while !is_over() && !idle::stays_idle() {}
+            next()
+        };
         std::thread::scope(|scope| {
-            for _ in 0..threads {
+            for thread in 0..threads + self.spare_threads {
+                let take: &(dyn Fn() -> Option<(usize, T)> + Sync) =
+                    if thread < threads { &next } else { &when_idle };
                 scope.spawn(|| {
-                    while let Some((index, item)) = next() {
+                    while let Some((index, item)) = take() {
                         let result = work(item, self);
                         failed.fetch_or(result.is_err(), Ordering::Relaxed);
                         results

@@ -52,6 +52,7 @@ pub fn run(mut options: Grade) -> Result<bool> {
     tasks.retain(|task| by_task.contains_key(&task.id));
 
     let (jobs, tasks) = Jobs::plan(&options.batch, tasks)?;
+    let jobs = if options.batch.jobs.is_none() { jobs.filling_idle_cores() } else { jobs };
     let work = tasks.into_iter().map(Arc::new).flat_map(|prepared| {
         let predictions = by_task.remove(&prepared.task.id).unwrap_or_default();
         predictions

@@ -116,21 +116,30 @@ fn collect_garbage(mut options: Gc) -> Result<bool> {
 
 /// Loads the one task of an episode, and stops at once if it or this machine cannot work.
 fn choose_task(options: &mut Single) -> Result<Prepared> {
+    let prepared = load_task(options)?;
+    probe(&prepared).map(|()| prepared)
+}
+
+fn load_task(options: &mut Single) -> Result<Prepared> {
     options.rules.check_has_tools()?;
     options.settings.resolve()?;
     let prepared =
         Prepared::new(options.selection.load_one(&options.settings)?, &options.settings)?;
-    check(&prepared).map(|()| prepared)
+    prepared.check().map(|()| prepared)
 }
 
-fn check(prepared: &Prepared) -> Result<()> {
-    prepared.check()?;
+fn probe(prepared: &Prepared) -> Result<()> {
     Ok(prepared.settings.sandbox().probe(prepared.cache.root())?)
 }
 
-fn start_or_resume(mut options: Resumable, agent: &str, sealed: bool) -> Result<Episode> {
+fn start_or_resume(
+    mut options: Resumable,
+    choose: fn(&mut Single) -> Result<Prepared>,
+    agent: &str,
+    sealed: bool,
+) -> Result<Episode> {
     let Some(folder) = options.episode else {
-        let prepared = Arc::new(choose_task(&mut options.new)?);
+        let prepared = Arc::new(choose(&mut options.new)?);
         return Episode::start(
             prepared,
             &options.new.out.out,

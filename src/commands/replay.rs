@@ -26,7 +26,7 @@ pub fn run(options: Replay) -> Result<bool> {
     settings.sandbox = options.sandbox.unwrap_or(settings.sandbox);
     settings.resolve()?;
     let prepared = Arc::new(Prepared::new(episode::read_task(original.path())?, &settings)?);
-    super::check(&prepared)?;
+    prepared.check().and_then(|()| super::probe(&prepared))?;
 
     let out = options.out.as_deref().or(original.out()).unwrap_or(Path::new(DEFAULT_OUT));
     let attempt = Attempt {

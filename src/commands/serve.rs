@@ -16,9 +16,12 @@ use crate::terminal::note;
 /// How often an idle episode's budget is checked and its memory released.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 
+/// How long the handshake has the cores to itself.
+const FIRST_REPLIES: Duration = Duration::from_millis(3);
+
 pub fn run(options: Serve) -> Result<bool> {
     let is_new = options.episode.episode.is_none();
-    let episode = super::start_or_resume(options.episode, "mcp", true)?;
+    let episode = super::start_or_resume(options.episode, super::load_task, "mcp", true)?;
     if is_new {
         note(format!("episode {}", episode.folder.path().display()));
     }
@@ -27,9 +30,20 @@ pub fn run(options: Serve) -> Result<bool> {
 
 pub fn serve_stdio(episode: Episode, call_seconds: u32) -> Result<bool> {
     let (_attending, episode) = (episode.folder.attend()?, Arc::new(episode));
-    // Whatever fails in the background fails again, and is reported, in the call that needs it.
+    // The first reads need no sandbox, so they do not wait for this.
     let prepared = episode.prepared.clone();
-    std::thread::spawn(move || Expectations::of(&prepared));
+    let probing = std::thread::spawn(move || {
+        std::thread::sleep(FIRST_REPLIES);
+        if let Err(error) = super::probe(&prepared) {
+            note(format!("fixbay: {error:#}"));
+            std::process::exit(1);
+        }
+        // Whatever else fails in the background fails again, and is reported, in the call that needs it.
+        std::thread::spawn(move || {
+            prepared.warm_editor();
+            Expectations::of(&prepared)
+        });
+    });
     let tended = episode.clone();
     std::thread::spawn(move || {
         loop {
@@ -48,6 +62,7 @@ pub fn serve_stdio(episode: Episode, call_seconds: u32) -> Result<bool> {
     let served = runtime.block_on(serve(episode, Duration::from_secs(call_seconds.into())));
     // A call that is waiting for preparation must not keep the process alive.
     runtime.shutdown_background();
+    let _ = probing.join();
     served
 }
 

@@ -16,7 +16,7 @@ pub fn run(mut options: Resumable) -> Result<bool> {
     if has_person && options.episode.is_none() && !pick_task(&mut options.new)? {
         return Ok(true);
     }
-    let episode = super::start_or_resume(options, "shell", false)?;
+    let episode = super::start_or_resume(options, super::choose_task, "shell", false)?;
     note(format!("episode {}", episode.folder.path().display()));
     shell::run(episode)
 }

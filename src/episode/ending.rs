@@ -5,6 +5,7 @@ use fixbay_sandboxes::Cancel;
 use fixbay_tools::Arguments;
 use serde_json::json;
 
+use super::ahead::{Finished, Job};
 use super::log::{Record, Writes};
 use super::state::{Locked, State};
 use super::{Description, Episode, Reply, call_record, trajectory};
@@ -12,7 +13,7 @@ use crate::cache::{self, Shelf};
 use crate::grading::{self, Status, Verdict};
 use crate::results::{Effort, Ending, Outcome};
 use crate::settings::Setting;
-use crate::{durable, patch};
+use crate::{durable, idle, patch};
 
 const TRAJECTORY: &str = "trajectory.json";
 
@@ -100,16 +101,23 @@ impl Episode {
 
     /// Lets go of what the episode's builds have compiled.
     pub fn release(&self) {
+        self.ahead.drop_all();
         let _ = self.prepared.cache.discard(Shelf::Episodes, &cache::key(self.folder.path()));
     }
 
     pub(super) fn judge(&self, state: &State, cancel: &Cancel) -> Result<Verdict> {
+        let head_start = match self.ahead.claim(self, state, &Job::Grading, cancel) {
+            Some(Finished::Grading(head_start)) => Some(*head_start),
+            _ => None,
+        };
+        self.ahead.hold();
+        let _announced = idle::announce_work(&self.prepared.cache);
         match self.setting() {
             Setting::SelfTest => grading::classify_test(&self.prepared, &state.tree),
             Setting::DeclLoop => {
                 grading::grade_rounds(&self.prepared, &state.rounds, &state.tree, cancel)
             }
-            _ => grading::try_grade(&self.prepared, &state.tree, cancel),
+            _ => grading::try_grade(&self.prepared, &state.tree, head_start, cancel),
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! An episode is a folder and nothing else, so any process can take it up, and several can share it.
 
+mod ahead;
 mod clock;
 mod description;
 mod ending;
@@ -19,10 +20,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use anyhow::{Result, bail};
 use fixbay_sandboxes::{Cancel, SandboxError, Worktree, host};
 use fixbay_tools::reply::{MAX_BYTES, clip, count};
-use fixbay_tools::{Arguments, Brief, Context, Effect, ToolError, Toolset, Workshop};
+use fixbay_tools::{
+    Arguments, Brief, Context, Effect, Linked, Output, Tool, ToolError, Toolset, Workshop,
+};
 
 use serde_json::Value;
 
+use self::ahead::{Ahead, Finished, Job};
 pub use self::clock::Clock;
 pub use self::description::{Description, read_task};
 use self::log::Writes;
@@ -32,11 +36,11 @@ pub use self::replay::Recording;
 use self::state::{Locked, State};
 pub use self::undo::UNDO;
 
-use crate::BadInput;
 use crate::cache::{self, Shelf};
 use crate::prepare::{Environment, Prepared};
 use crate::results::{Attempt, AttemptFolder, Ending, FORMAT};
 use crate::settings::{Rules, Setting};
+use crate::{BadInput, idle};
 
 /// From here on each reply says how many calls are left.
 const FEW_CALLS: u32 = 5;
@@ -63,6 +67,8 @@ pub struct Episode {
     pub brief: Brief,
     pub clock: Arc<Clock>,
     description: Description,
+    ahead: Ahead,
+    linked: Linked,
     /// Empty until the base is ready.
     state: OnceLock<Mutex<State>>,
 }
@@ -100,7 +106,16 @@ impl Episode {
 
     fn new(prepared: Arc<Prepared>, folder: AttemptFolder, description: Description) -> Self {
         let brief = prepared.task.brief(description.rules.setting);
-        Self { prepared, folder, brief, clock: Arc::default(), description, state: OnceLock::new() }
+        Self {
+            prepared,
+            folder,
+            brief,
+            clock: Arc::default(),
+            description,
+            ahead: Ahead::default(),
+            linked: Linked::default(),
+            state: OnceLock::new(),
+        }
     }
 
     pub fn attempt(&self) -> &Attempt {
@@ -234,10 +249,15 @@ impl Episode {
                 return self.reply_with_verdict(&mut locked, name, arguments, name == "submit");
             }
             Ok(tool) => {
-                let (state, needs_history) = (&locked.state, tool.name == "bash");
-                self.in_context(state, environment.as_ref(), needs_history, cancel, |context| {
-                    tool.call(context, &arguments)
-                })?
+                let context =
+                    |context: &Context| self.run_tool(tool, &arguments, &locked.state, context);
+                self.in_context(
+                    &locked.state,
+                    environment.as_ref(),
+                    tool.name == "bash",
+                    cancel,
+                    context,
+                )?
             }
             Err(unknown) => Err(unknown),
         };
@@ -262,7 +282,29 @@ impl Episode {
         let mut call = call_record(&locked.state, name, arguments, &reply, writes);
         amend(&mut call);
         locked.commit(&Record::Call(call))?;
+        self.ahead.plan(&locked.state);
         Ok(reply)
+    }
+
+    fn run_tool(
+        &self,
+        tool: &Tool,
+        arguments: &Arguments,
+        state: &State,
+        context: &Context,
+    ) -> Result<Output, ToolError> {
+        if tool.is_slow && tool.read_only && self.ahead.is_on() {
+            let job = Job::Call(tool.name, tool.spell_out(context, arguments)?);
+            self.ahead.note(tool.name, arguments);
+            if let Some(Finished::Call(output)) =
+                self.ahead.claim(self, state, &job, context.cancel)
+            {
+                return Ok(output);
+            }
+        }
+        let _announced = (tool.is_slow && tool.needs_toolchain)
+            .then(|| idle::announce_work(&self.prepared.cache));
+        call_tool(tool, context, arguments)
     }
 
     /// The next call's reply, within its size and with a word on the budget if that is low.
@@ -322,9 +364,6 @@ impl Episode {
             .transpose()?;
         let builds = entry.as_ref().map(|entry| entry.path.join("build")).unwrap_or_default();
         if is_go {
-            if cache::size(&builds, false) > MAX_BUILD_CACHE_BYTES {
-                host::remove_tree(&builds)?;
-            }
             host::create_task_folder(&builds)?;
         }
         let history = (is_go && needs_history).then(|| self.prepared.history()).transpose()?;
@@ -333,10 +372,23 @@ impl Episode {
             builds: &builds,
             history: history.as_slice(),
             bash_seconds: self.prepared.settings.bash_seconds(),
+            linked: &self.linked,
         });
         let (tree, leftovers, brief) = (&state.tree, &state.leftovers, &self.brief);
         Ok(work(&Context { tree, leftovers, brief, budget: &budget, workshop, cancel }))
     }
+}
+
+fn call_tool(tool: &Tool, context: &Context, arguments: &Arguments) -> Result<Output, ToolError> {
+    if let Some(Workshop { builds, .. }) = context
+        .workshop
+        .filter(|it| tool.is_slow && cache::size(it.builds, false) > MAX_BUILD_CACHE_BYTES)
+    {
+        host::remove_tree(builds)
+            .and_then(|()| host::create_task_folder(builds))
+            .map_err(SandboxError::from)?;
+    }
+    tool.call(context, arguments)
 }
 
 fn call_record(

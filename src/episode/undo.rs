@@ -41,6 +41,7 @@ impl Episode {
         let writes = Writes::between((&now.tree, &[]), (&then.tree, &[]));
         let call = call_record(now, UNDO, Arguments::new(), &reply, writes);
         locked.commit(&Record::Call(call))?;
+        self.ahead.plan(&locked.state);
         Ok(reply)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use fixbay_sandboxes::{RepoPath, Worktree};
@@ -12,10 +13,10 @@ use super::verdict::sentence;
 use super::{go, python};
 use crate::cache::{self, Shelf};
 use crate::prepare::{NotNow, Prepared};
-use crate::{durable, patch};
+use crate::{durable, idle, patch};
 
 /// Raise it with any change to what is learnt, or to how tests are built or run.
-const GRADER_VERSION: u32 = 5;
+const GRADER_VERSION: u32 = 6;
 
 /// Two runs show which tests come and go; `verify` takes more, to find flaky ones.
 const GOLD_RUNS: usize = 2;
@@ -118,19 +119,33 @@ impl Expectations {
         })
     }
 
-    fn load_or_learn(prepared: &Prepared, runs: usize, afresh: bool) -> Result<Self> {
-        let (inputs, learn): (_, Learn) = match prepared.task.language() {
-            Language::Go => (go::inputs(prepared)?, go::learn),
-            Language::Python => (python::inputs(prepared)?, python::learn),
+    /// Without learning anything.
+    pub(super) fn stored(prepared: &Prepared) -> Result<Option<Self>> {
+        Ok(prepared
+            .cache
+            .find(Shelf::Expectations, &Self::key(prepared)?)?
+            .and_then(|entry| Self::read(&entry.path.join(FILE))))
+    }
+
+    fn read(file: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(file).ok()?).ok()
+    }
+
+    fn key(prepared: &Prepared) -> Result<String> {
+        let inputs = match prepared.task.language() {
+            Language::Go => go::inputs(prepared)?,
+            Language::Python => python::inputs(prepared)?,
         };
-        let key = cache::key((GRADER_VERSION, inputs, prepared.limits()));
+        Ok(cache::key((GRADER_VERSION, inputs, prepared.limits())))
+    }
+
+    fn load_or_learn(prepared: &Prepared, runs: usize, afresh: bool) -> Result<Self> {
+        let learn: Learn =
+            if prepared.task.language() == Language::Go { go::learn } else { python::learn };
+        let key = Self::key(prepared)?;
         let entry = prepared.cache.folder(Shelf::Expectations, &key)?;
         let file = entry.path.join(FILE);
-        let stored = || {
-            serde_json::from_slice(&fs::read(&file).ok()?)
-                .ok()
-                .filter(|it: &Self| !afresh && it.runs >= runs)
-        };
+        let stored = || Self::read(&file).filter(|it| !afresh && it.runs >= runs);
         if let Some(expectations) = stored() {
             return Ok(expectations);
         }
@@ -138,6 +153,7 @@ impl Expectations {
         if let Some(expectations) = stored() {
             return Ok(expectations);
         }
+        let _announced = idle::announce_work(&prepared.cache);
         let mut learnt = Self { runs, ..learn(prepared, runs.max(GOLD_RUNS), runs)? };
         learnt.measure_gold(&super::fixed(prepared)?)?;
         durable::write(&file, serde_json::to_vec(&learnt)?)?;

@@ -24,8 +24,8 @@ pub use self::expectations::{Expectations, Gates, SetAside, Validity};
 
 pub use self::go::{OwnTrial, TestState, try_own_tests};
 pub use self::verdict::{Failure, Status, TestClass, Verdict};
-use crate::patch;
 use crate::prepare::{NotNow, Prepared};
+use crate::{idle, patch};
 
 const OUTPUT_BYTES: usize = 256 << 10;
 
@@ -123,11 +123,48 @@ pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
 
 /// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
 pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
-    try_grade(prepared, submission, &Cancel::default())
+    let _announced = idle::announce_work(&prepared.cache);
+    try_grade(prepared, submission, None, &Cancel::default())
         .unwrap_or_else(|error| Verdict::from_error(&error))
 }
 
-pub fn try_grade(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) -> Result<Verdict> {
+/// The part of grading a submission that may be done before it is final.
+///
+/// The machine's counters would show an agent's later commands something of this work, so none of
+/// it depends on the answer key. The grader takes what turns out to be just what it needs.
+#[derive(Default)]
+pub struct HeadStart {
+    go: Option<go::Compiled>,
+    python: python::RunsAhead,
+}
+
+impl HeadStart {
+    pub fn on(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) -> Result<Self> {
+        Ok(match prepared.task.language() {
+            Language::Go => Self {
+                go: Some(go::Compiled::of(prepared, submission, cancel)?),
+                ..Self::default()
+            },
+            Language::Python => Self {
+                python: python::RunsAhead::of(prepared, submission, cancel)?,
+                ..Self::default()
+            },
+        })
+    }
+
+    /// Then an agent that has since run code could know how it went, and try until it was lucky.
+    pub fn ran_task_code(&self) -> bool {
+        self.go.is_none()
+    }
+}
+
+pub fn try_grade(
+    prepared: &Prepared,
+    submission: &Worktree,
+    head_start: Option<HeadStart>,
+    cancel: &Cancel,
+) -> Result<Verdict> {
+    let HeadStart { go: compiled, python: ahead } = head_start.unwrap_or_default();
     let expectations = Expectations::of(prepared)?;
     prepared.step("grading");
     let judge = || match (&expectations.validity, &expectations.detail) {
@@ -135,10 +172,10 @@ pub fn try_grade(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) ->
             Ok(Verdict::new(Status::InvalidTask, reason))
         }
         (Validity::Valid, Some(Detail::Go(expected))) => {
-            go::judge(prepared, expected, submission, cancel)
+            go::judge(prepared, expected, submission, compiled, cancel)
         }
         (Validity::Valid, Some(Detail::Python(expected))) => {
-            python::judge(prepared, expected, submission, cancel)
+            python::judge(prepared, expected, submission, ahead, cancel)
         }
         (Validity::Valid, None) => Err(anyhow!("the stored expectations are damaged")),
     };
@@ -165,12 +202,12 @@ pub fn grade_rounds(
     last: &Worktree,
     cancel: &Cancel,
 ) -> Result<Verdict> {
-    let (verdict, mut ladder) = (try_grade(prepared, last, cancel)?, Vec::new());
+    let (verdict, mut ladder) = (try_grade(prepared, last, None, cancel)?, Vec::new());
     let mut known = vec![(last, verdict.status)];
     for tree in rounds.iter().take(rounds.len().saturating_sub(1)).chain([last]) {
         let status = match known.iter().find(|(other, _)| other.changes() == tree.changes()) {
             Some((_, status)) => *status,
-            None => match try_grade(prepared, tree, cancel)? {
+            None => match try_grade(prepared, tree, None, cancel)? {
                 unjudged if unjudged.status.reward().is_none() => return Ok(unjudged),
                 earlier => earlier.status,
             },

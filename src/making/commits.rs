@@ -48,8 +48,11 @@ impl Survey {
         } else {
             depth
         }) {
+            let written = commit.author().when();
             let day = TimeZone::UTC
-                .to_datetime(jiff::Timestamp::from_second(commit.author().when().seconds())?)
+                .to_datetime(jiff::Timestamp::from_second(
+                    written.seconds() + i64::from(written.offset_minutes()) * 60,
+                )?)
                 .date();
             let row = match () {
                 () if only_tip => row(source, &commit, false)?,

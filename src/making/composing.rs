@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use fixbay_sandboxes::Worktree;
+use fixbay_sandboxes::{Cancel, Worktree};
+use fixbay_tools::Language;
 use git2::{FileFavor, MergeFileInput, MergeFileOptions};
 use serde_json::{Value, json};
 
 use super::Made;
 use super::fixes::Fix;
+use crate::grading::{self, Status};
 use crate::patch;
 use crate::prepare::Prepared;
 use crate::settings::Settings;
@@ -117,11 +119,36 @@ impl Search<'_> {
         let row = row(&group.members);
         let prepared = super::prepared(&row, self.settings)?;
         (self.watch)(&prepared);
-        let Err(reason) = super::verified(&prepared, self.runs)? else { return Ok(Some(row)) };
+        let reason = match super::verified(&prepared, self.runs)? {
+            Ok(_) if let Some(fix) = needless(group, &prepared)? => {
+                format!("The fix {} is not needed at this base.", fix.id)
+            }
+            Ok(_) => return Ok(Some(row)),
+            Err(reason) => reason,
+        };
         let others: Vec<_> = group.members[1..].iter().map(|(fix, _)| fix.id.as_str()).collect();
         tried.gated.push(format!("With {}: {reason}", others.join(" and ")));
         Ok(None)
     }
+}
+
+/// A Go fix without which the others solve the task. G1 cannot tell, if its tests share a function
+/// with another's, or a package that does not build.
+fn needless<'a>(group: &Group<'a>, prepared: &Prepared) -> Result<Option<&'a Fix>> {
+    for (fix, _) in group.members.iter().filter(|_| prepared.task.language() == Language::Go) {
+        let others = group
+            .members
+            .iter()
+            .filter(|(other, _)| other.id != fix.id)
+            .map(|(_, [_, gold])| gold.as_str());
+        if let Ok(tree) = patch::stack(prepared.tree()?, others, &prepared.cache)?
+            && grading::try_grade(prepared, &tree, None, &Cancel::default())?.status
+                == Status::Solved
+        {
+            return Ok(Some(fix));
+        }
+    }
+    Ok(None)
 }
 
 impl<'a> Group<'a> {

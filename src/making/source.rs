@@ -65,7 +65,14 @@ impl Source {
         // A server gives one commit only by its whole id. The oldest commit needs its parent.
         let wanted = match commit {
             Some(id) if matches!(id.len(), 40 | 64) => Wanted { name: id, depth: 2 },
-            Some(_) => Wanted { name: "HEAD", depth: i32::MAX as usize },
+            Some(id)
+                if id.starts_with("HEAD") || id.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
+                Wanted { name: "HEAD", depth: i32::MAX as usize }
+            }
+            Some(other) => bail!(BadInput(format!(
+                "--commit {other}: with a URL, give a commit's id or one such as HEAD~2"
+            ))),
             None => Wanted { name: "HEAD", depth: depth.saturating_add(1).min(i32::MAX as usize) },
         };
         clones::fetch(given, wanted, &clone.path.join(&name))?.map_err(BadInput)?;
@@ -78,7 +85,7 @@ impl Source {
             name,
             url,
             repository,
-            tip: commit.unwrap_or("FETCH_HEAD").into(),
+            tip: tip.replacen("HEAD", "FETCH_HEAD", 1),
             _clone: Some(clone),
         })
     }

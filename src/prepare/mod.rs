@@ -11,7 +11,7 @@ mod image;
 mod python;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Base, Limits, Worktree};
@@ -98,12 +98,25 @@ impl Prepared {
         }
     }
 
+    /// Whether the environment is there. This never waits.
+    pub fn is_ready(&self) -> bool {
+        self.go.is_made() || self.python.is_made()
+    }
+
     pub fn go(&self) -> Result<Arc<GoEnvironment>> {
         self.go.get(|| GoEnvironment::open(self))
     }
 
     pub fn python(&self) -> Result<Arc<PythonEnvironment>> {
         self.python.get(|| PythonEnvironment::open(self))
+    }
+
+    /// Formats once, which leaves a sandbox ready for the first edit if spares are kept.
+    pub fn warm_editor(&self) {
+        if let Ok(Environment::Go(environment)) = self.environment() {
+            let env = &environment.kit.env;
+            let _ = env.modules[0].toolchain.format(&env.sandbox, "package p", &Default::default());
+        }
     }
 
     /// A layer that gives the tree a git history of one commit.
@@ -156,24 +169,27 @@ impl Prepared {
 }
 
 /// A value that is computed once it can be. A failure is not remembered.
-struct Lazy<T>(Mutex<Option<Arc<T>>>);
+struct Lazy<T> {
+    made: OnceLock<Arc<T>>,
+    making: Mutex<()>,
+}
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {
-        Self(Mutex::new(None))
+        Self { made: OnceLock::new(), making: Mutex::default() }
     }
 }
 
 impl<T> Lazy<T> {
     fn is_made(&self) -> bool {
-        self.0.lock().is_ok_and(|slot| slot.is_some())
+        self.made.get().is_some()
     }
 
     fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*slot {
+        let _turn = self.making.lock().unwrap_or_else(PoisonError::into_inner);
+        match self.made.get() {
             Some(value) => Ok(value.clone()),
-            None => Ok(slot.insert(Arc::new(make()?)).clone()),
+            None => make().map(|value| self.made.get_or_init(|| Arc::new(value)).clone()),
         }
     }
 }

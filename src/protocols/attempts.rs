@@ -12,15 +12,15 @@ use crate::prepare::Prepared;
 use crate::{BadInput, patch, report};
 
 #[derive(serde::Serialize)]
-pub struct Attempt {
+struct Attempt {
     patch: String,
     #[serde(skip)]
-    pub is_solved: bool,
+    is_solved: bool,
 }
 
-/// Each task's first judged attempt.
+/// Each task's first judged attempt; `None` for a test that was not kept.
 #[derive(serde::Serialize)]
-pub struct Attempts(pub BTreeMap<String, Attempt>);
+pub struct Attempts(BTreeMap<String, Option<Attempt>>);
 
 impl Attempts {
     pub fn fixes(folder: &Path) -> Result<Self> {
@@ -50,26 +50,34 @@ impl Attempts {
         for ((task, _), (place, outcome)) in
             run.outcomes.iter().rev().filter(|(_, (_, it))| it.reward.is_some())
         {
-            attempts.remove(task);
+            attempts.insert(task.clone(), None);
             if !wants_tests || outcome.test.is_some_and(TestClass::is_kept) {
                 let path = run.folders[*place].join(RepoPath::new(&outcome.patch)?.as_str());
                 let patch =
                     fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
                 attempts.insert(
                     task.clone(),
-                    Attempt {
+                    Some(Attempt {
                         patch: String::from_utf8_lossy(&patch).into(),
                         is_solved: outcome.reward == Some(1),
-                    },
+                    }),
                 );
             }
         }
         Ok(Self(attempts))
     }
 
+    pub fn has_judged(&self, task: &str) -> bool {
+        self.0.contains_key(task)
+    }
+
+    pub fn has_solved(&self, task: &str) -> bool {
+        matches!(self.0.get(task), Some(Some(Attempt { is_solved: true, .. })))
+    }
+
     /// The task's base with its attempt's patch, if it has one that applies.
     pub fn tree(&self, prepared: &Prepared) -> Result<Option<Worktree>> {
-        let Some(attempt) = self.0.get(&prepared.task.id) else { return Ok(None) };
+        let Some(Some(attempt)) = self.0.get(&prepared.task.id) else { return Ok(None) };
         Ok(patch::apply(&prepared.tree()?, &attempt.patch, prepared.cache.scratch()?.path())?.ok())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::go::{Outline, next_fence};
+use fixbay_tools::go::{Outline, next_fence, test_functions};
 use regex::Regex;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -33,6 +33,12 @@ fn after_fence(text: &str) -> (&str, &str) {
     (info.trim_start_matches('`').trim(), rest)
 }
 
+fn next_fence_line(text: &str) -> Option<usize> {
+    text.match_indices("```")
+        .map(|(at, _)| at)
+        .find(|at| text[..*at].rsplit('\n').next().is_some_and(|before| before.trim().is_empty()))
+}
+
 fn is_go(info: &str) -> bool {
     matches!(&*info.split([' ', ':']).next().unwrap_or_default().to_lowercase(), "go" | "golang")
 }
@@ -43,16 +49,18 @@ pub fn blocks(answer: &str) -> Vec<Block> {
         .split_once("</think>")
         .filter(|(before, _)| before.trim_start().starts_with("<think>") || !before.contains("```"))
         .map_or(answer, |(_, after)| after);
-    let answer = answer.replace("\r\n", "\n");
+    let answer = if answer.trim_start().starts_with("<think>") {
+        String::new()
+    } else {
+        answer.replace("\r\n", "\n")
+    };
     let (mut found, mut rest, mut carried) = (Vec::new(), answer.as_str(), None);
     while let Some(at) = rest.find("```") {
         let before = rest[..at].trim_end().lines().last().and_then(|line| tag_in(line, false));
         let (info, body) = after_fence(&rest[at..]);
         let is_code = is_go(info) || info.is_empty();
         // A comment that is never closed would hide the fence.
-        let end = is_code.then(|| next_fence(body)).flatten().or_else(|| {
-            body.starts_with("```").then_some(0).or(body.find("\n```").map(|at| at + 1))
-        });
+        let end = is_code.then(|| next_fence(body)).flatten().or_else(|| next_fence_line(body));
         let (code, closing) = body.split_at(end.unwrap_or(body.len()));
         // A fence with a language opens a block, whatever came before it.
         let opens_next = is_go(after_fence(closing).0);
@@ -61,11 +69,17 @@ pub fn blocks(answer: &str) -> Vec<Block> {
         if !is_code {
             continue;
         }
-        let mut piece = String::new();
+        let has_code = |piece: &str| !Outline::of(piece).declarations.is_empty();
+        let (mut piece, mut is_tagged) = (String::new(), false);
         for line in code.split_inclusive('\n') {
             match tag_in(line, true).filter(|_| line.trim_start().starts_with("//")) {
-                Some(own) if piece.trim().is_empty() => tag = Some(own),
-                Some(next) if line.starts_with("//") => found.push(Block {
+                Some(own)
+                    if piece.trim().is_empty() && (!is_tagged || tag.as_ref() == Some(&own)) =>
+                {
+                    (tag, is_tagged) = (Some(own), true)
+                }
+                // Before any code, a second tag is the file's own heading.
+                Some(next) if line.starts_with("//") && has_code(&piece) => found.push(Block {
                     tag: tag.replace(next),
                     code: std::mem::take(&mut piece),
                     is_closed: true,
@@ -73,7 +87,7 @@ pub fn blocks(answer: &str) -> Vec<Block> {
                 _ => piece += line,
             }
         }
-        let is_meant = is_go(info) || tag.is_some() || !Outline::of(&piece).declarations.is_empty();
+        let is_meant = is_go(info) || tag.is_some() || has_code(&piece);
         match piece.trim().is_empty() {
             true => carried = tag,
             false if is_meant => found.push(Block { tag, code: piece, is_closed: end.is_some() }),
@@ -108,8 +122,14 @@ impl Block {
         let mut ranked: Vec<_> =
             candidates.into_iter().map(|path| (likeness(path), path)).collect();
         ranked.sort();
-        let (best, path) = ranked.pop()?;
-        ranked.last().is_none_or(|(second, _)| *second < best).then_some(path)
+        let (best @ (shared, fits), path) = ranked.pop()?;
+        // Without a tag it may be an example or a test that came with the fix.
+        let is_plausible = match sent.package {
+            "" => test_functions(&self.code).is_empty(),
+            _ => tree.get(path).is_none() || fits && shared > 0,
+        };
+        (ranked.last().is_none_or(|(second, _)| *second < best) && (tag.is_some() || is_plausible))
+            .then_some(path)
     }
 }
 
@@ -134,14 +154,17 @@ mod tests {
 
     #[test]
     fn code_is_found_however_it_is_wrapped() {
-        let cases: [(&str, &[&str]); 10] = [
+        let cases: [(&str, &[&str]); 13] = [
             (
                 "~go\n// file: a.go\nA\n~\ntext\n**File: b.go**\n\n~Go\r\nB\r\n~",
                 &["a.go|A\n", "b.go|B\n"],
             ),
             ("~go\n// file: a.go\n\n~go\nA\n~\n~\n", &["a.go|A\n"]),
             ("~go\n// file: a.go\n~\n~go\nA\n~", &["a.go|A\n"]),
-            ("~go\n// file: a.go\nA\n// file: b.go\nB~", &["a.go|A\n", "b.go|B"]),
+            ("~go\n// file: a.go\nvar A\n// file: b.go\nB~", &["a.go|var A\n", "b.go|B"]),
+            ("~go\n// file: a.go\n// File: old.go\nA\n~", &["a.go|// File: old.go\nA\n"]),
+            ("1. Run\n  ~sh\n  ls\n  ~\n2. Then\n  ~go\n  A\n  ~", &["|  A\n  "]),
+            ("<think>~go\nDraft\n~", &[]),
             ("~go\n// file: a.go\nA\n~go\n// file: b.go\nB", &["a.go|A\n", "b.go|B…"]),
             (
                 "~go\n/*\n~\n*/\nvar a = `x` + \"~\" // ~\n~",

@@ -11,7 +11,7 @@ use fixbay_tools::go::Graph;
 use fixbay_tools::reply::clip;
 use serde_json::json;
 
-use super::blocks::{Block, blocks};
+use super::blocks::blocks;
 use super::prompts;
 use super::session::{Author, Request, Session};
 use crate::episode::Record;
@@ -78,30 +78,54 @@ fn play_round(session: &Session, number: usize, report: String) -> Result<Option
             goes_on.then(|| vec!["Your answer had no ```go block, so nothing was changed.".into()])
         );
     }
-    let notes = blocks.iter().map(|block| apply(session, block, &tree));
-    Ok(Some(notes.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()))
+    // An earlier process may have made some of this round's calls.
+    let records = session.episode.records()?.into_iter().rev();
+    let mut made: Vec<_> = records
+        .map_while(|record| {
+            if let Record::Call(call) = record { Some((call.is_error, call.reply)) } else { None }
+        })
+        .collect();
+    let tagged: Vec<_> = blocks
+        .iter()
+        .filter(|block| block.tag.is_some())
+        .map(|block| block.file(&session.files, &tree))
+        .collect();
+    let mut notes = Vec::new();
+    for block in &blocks {
+        let is_quoted = |path| {
+            tree.get(path).is_some_and(|file| {
+                memchr::memmem::find(file.bytes, block.code.trim().as_bytes()).is_some()
+            })
+        };
+        match (block.file(&session.files, &tree), &block.tag) {
+            (None, Some(tag)) => notes.push(format!(
+                "The block for {tag} was ignored: only the files above can be changed."
+            )),
+            (None, None) => {
+                notes.push("A block was ignored, since its first line names no file.".into())
+            }
+            // It is part of an explanation.
+            (Some(path), None) if tagged.contains(&Some(path)) || is_quoted(path) => {}
+            (Some(path), _) => {
+                let call = || {
+                    session
+                        .call("apply_decl_edit", json!({ "path": path, "code": block.code }))
+                        .map(|reply| (reply.is_error, reply.text))
+                };
+                let (is_refused, reply) = made.pop().map_or_else(call, Ok)?;
+                notes.extend(is_refused.then(|| without_tools(&reply)));
+            }
+        }
+    }
+    Ok(Some(notes))
 }
 
-fn apply(session: &Session, block: &Block, tree: &Worktree) -> Result<Option<String>> {
-    let Some(path) = block.file(&session.files, tree) else {
-        return Ok(Some(match &block.tag {
-            Some(tag) => {
-                format!("The block for {tag} was ignored: only the files above can be changed.")
-            }
-            None => "A block was ignored, since its first line names no file.".into(),
-        }));
-    };
-    let reply = session.call("apply_decl_edit", json!({ "path": path, "code": block.code }))?;
-    // The model here has no tools.
-    let without_tools = |text: &str| {
-        text.split([';', ','])
-            .filter(|part| !part.contains("edit_file"))
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    Ok(reply.is_error.then(|| {
-        if reply.text.contains("use edit_file") { without_tools(&reply.text) } else { reply.text }
-    }))
+/// The editor's advice to use another tool is of no use to a model that has none.
+fn without_tools(refusal: &str) -> String {
+    let advice = ["; use edit_file", ", or use edit_file"]
+        .into_iter()
+        .find_map(|advice| refusal.find(advice));
+    refusal[..advice.unwrap_or(refusal.len())].into()
 }
 
 fn gold_fragments(session: &Session) -> Result<String> {

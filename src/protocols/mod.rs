@@ -25,6 +25,8 @@ pub use self::saved::Saved;
 pub use self::session::Author;
 use self::session::Session;
 use crate::episode::Episode;
+use crate::grading::{self, Status};
+use crate::prepare::NotNow;
 use crate::results::Ending;
 use crate::settings::Setting;
 use crate::task::Task;
@@ -110,7 +112,7 @@ impl Protocol {
 
     /// Plays the episode to its end, from wherever an earlier process left it.
     pub fn play(&self, episode: &Episode, author: Author) -> Result<()> {
-        let session = session(episode, author);
+        let session = session(episode, author)?;
         match self.setting {
             Setting::FileLevel => {
                 file_level::play(&session, self.options.extractor.unwrap_or_default())?
@@ -134,10 +136,25 @@ impl Protocol {
     }
 }
 
-fn session<'a>(episode: &'a Episode, author: Author<'a>) -> Session<'a> {
+fn session<'a>(episode: &'a Episode, author: Author<'a>) -> Result<Session<'a>> {
+    let prepared = &episode.prepared;
+    let (files, others): (Vec<_>, Vec<_>) =
+        prepared.task.key.fixed_files().partition(|path| path.name().ends_with(".go"));
+    if !others.is_empty()
+        && grading::grade(
+            prepared,
+            &grading::fixed(prepared)?.filtered(|path| files.contains(path)).0,
+        )
+        .status
+            == Status::Unsolved
+    {
+        bail!(NotNow(format!(
+            "the fix needs {}, and this protocol carries only Go files",
+            others[0]
+        )));
+    }
     episode.clock.start();
-    let files = episode.prepared.task.key.fixed_files().filter(|path| path.name().ends_with(".go"));
-    Session { episode, author, files: files.collect() }
+    Ok(Session { episode, author, files })
 }
 
 /// Plays a saved row's answers.
@@ -145,7 +162,7 @@ pub fn replay_saved(episode: &Episode, saved: &Saved, extractor: Extractor) -> R
     if let Some(failure) = saved.failed_request() {
         bail!("the saved request failed with {failure}");
     }
-    let session = session(episode, Author::Saved(&saved.answers));
+    let session = session(episode, Author::Saved(&saved.answers))?;
     match saved.setting {
         Setting::FileLevel => file_level::play(&session, extractor)?,
         Setting::DeclLoop => decl_loop::play(&session, saved.repairs, None)?,

@@ -38,8 +38,8 @@ impl Router {
             }
             None => false,
         };
-        let [preferred, alternate] = [&self.preferred, &self.alternate]
-            .map(|side| side.0.get(&task).is_some_and(|it| it.is_solved));
+        let [preferred, alternate] =
+            [&self.preferred, &self.alternate].map(|side| side.has_solved(&task));
         Ok(Choice { task, switched, preferred, alternate })
     }
 }

@@ -39,8 +39,12 @@ pub fn play(session: &Session, options: &ProtocolOptions) -> Result<()> {
             .into_iter()
             .try_for_each(|(path, text)| file_level::write(session, path, &text));
     }
-    let (base, first) =
-        (prepared.tree()?, session.files.first().context("the fix changes no Go file")?);
+    let base = prepared.tree()?;
+    let first = session
+        .files
+        .iter()
+        .min_by_key(|path| base.get(path).is_none())
+        .context("the fix changes no Go file")?;
     let mut prompt = format!(
         "{}\n\nYour test goes in the folder {}, beside {}.",
         session.problem(&base),

@@ -1,5 +1,6 @@
 //! An output folder: `results.jsonl`, and a folder for each episode or prediction.
 
+mod listing;
 mod outcome;
 mod score;
 
@@ -194,17 +195,14 @@ impl AttemptFolder {
 
     /// Adds the outcome to `results.jsonl`, unless it is there.
     pub fn list(&self, mut outcome: Outcome) -> Result<Outcome> {
-        let (mut lines, listed) = Lines::lock(&self.results(), 0)?;
-        let count = |field: &str, value: &str| {
-            memchr::memmem::find_iter(&listed, &format!("\"{field}\":{}", serde_json::json!(value)))
-                .count()
-        };
-        if count("episode", &outcome.episode) == 0 {
-            let earlier = count("task", &outcome.attempt.task);
-            outcome.attempt.sample.get_or_insert(earlier);
-            durable::write(&self.0.join(RESULT), serde_json::to_vec_pretty(&outcome)?)?;
-            lines.append(&outcome, true)?;
-        }
-        Ok(outcome)
+        listing::with_listing(&self.results(), |lines, listed| {
+            if !listed.episodes.contains(&outcome.episode) {
+                let earlier = listed.tasks.get(&outcome.attempt.task).copied().unwrap_or(0);
+                outcome.attempt.sample.get_or_insert(earlier);
+                durable::write(&self.0.join(RESULT), serde_json::to_vec_pretty(&outcome)?)?;
+                lines.append(&outcome, true)?;
+            }
+            Ok(outcome)
+        })
     }
 }

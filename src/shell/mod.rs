@@ -72,6 +72,7 @@ pub fn run(episode: Episode) -> Result<bool> {
 
 impl Shell {
     fn converse(&self) -> Result<()> {
+        self.episode.work_ahead();
         let config = Config::builder()
             .completion_type(CompletionType::List)
             .max_history_size(HISTORY_LINES)?;

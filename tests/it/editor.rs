@@ -53,7 +53,9 @@ fn call(source: &str, tool: &str, mut arguments: Value) -> Result<Output, ToolEr
     let mut tree = WORKBENCH.empty.clone();
     tree.set(RepoPath::new("file.go").unwrap(), Some(File::plain(source)));
     arguments["path"] = "file.go".into();
+    let linked = fixbay_tools::Linked::default();
     let workshop = Workshop {
+        linked: &linked,
         kit: Kit::Go(&WORKBENCH.kit),
         builds: &WORKBENCH.kit.baseline,
         history: &[],

@@ -1,5 +1,6 @@
 //! fixbay as its users meet it: the real binary, real Go and pytest, and real sandboxes.
 
+mod ahead;
 mod cases;
 mod client;
 mod clients;

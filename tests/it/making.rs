@@ -204,3 +204,21 @@ fn codewalks_bugs_are_composed_anew() {
         "Solved: 1 of 1",
     );
 }
+
+#[test]
+fn a_bug_that_came_in_after_the_base_is_not_composed() {
+    let mut history = History::new();
+    history.commit(
+        "Fix Double by Twice",
+        2020,
+        ("n + 2 }", "Twice(n) }\n\nfunc Twice(n int) int { return n + n }"),
+        ("TestTwice", "Twice(5) == 10"),
+    );
+    history.commit("Spoil Square", 2021, ("n * 2", "n * 3"), ("TestSame", "true"));
+    history.commit("Fix that", 2022, ("n * 3", "n * 2"), ("TestSquare", "Square(2) == 4"));
+    let folder = history.folder;
+    folder.write("mined.jsonl", folder.run(&["mine", "calc", "--runs=2"]).succeeded());
+    let done = folder.run(&["compose", "mined.jsonl", "--level=2", "--runs=2"]);
+    assert_has(&done.stderr, "is not needed at this base");
+    assert_eq!(done.succeeded(), "");
+}

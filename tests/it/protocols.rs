@@ -60,7 +60,7 @@ fn file_level_reads_answers_as_fixbay_does_or_as_upstream_did() {
     let answers = [
         (format!("{more}{}", block(FIXED)), [1, 1, 1, 1]),
         (format!("{more}{}", block(&format!("```go\n{FIXED}"))), [1, 0, 1, 1]),
-        (block(FIXED), [1, 0, 0, 1]),
+        (block(FIXED) + "\n```go\npackage main\n\nfunc main() {}\n```", [1, 0, 0, 1]),
         (
             format!("{more}{}", block(&format!("package calc\n\n/*\n```\n*/\n{}", &FIXED[13..]))),
             [1, 0, 0, 0],
@@ -154,6 +154,17 @@ fn the_loop_repairs_on_visible_complaints_and_never_stops_for_the_hidden_verdict
     assert_has(
         &folder.run(&["replay", episode.to_str().unwrap()]).succeeded(),
         "0 differed from the log.\nThe verdict is solved",
+    );
+
+    let explained = format!(
+        "{}\nIt was:\n```go\n{}```\n{}",
+        double("n * 2"),
+        &BUGGY[14..],
+        written("Double(1)")
+    );
+    assert_eq!(
+        play(&folder, "explained", &[&explained], &["--setting=decl-loop", "--rounds=0"]).0["reward"],
+        1
     );
 
     // A right fix with a stray block is sent back all the same, and can be spoilt.

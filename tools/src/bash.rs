@@ -60,7 +60,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let argv =
         ["/bin/bash", "-c", &format!("eval \"$(< {SCRIPT})\""), "bash"].map(String::from).into();
     let (sandbox, mut command) = shell_command(context, argv);
-    command.harvest = true;
+    (command.harvest, command.recurs) = (true, true);
     command.placements.push(Placement::plain(SCRIPT, script));
 
     let mut streams = [Excerpt::new(OUTPUT_BYTES), Excerpt::new(OUTPUT_BYTES)];

@@ -1,5 +1,6 @@
 //! `go_build`: compile, with errors in tests kept apart from errors in the code.
 
+use fixbay_sandboxes::RepoPath;
 use fixbay_sandboxes::go::Compile;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,12 +31,22 @@ struct Build {
 /// Such a package is for another platform, which is no error when nobody asked for it by name.
 const NOT_FOR_HERE: &str = "build constraints exclude all Go files";
 
+fn select(context: &Context, build: &Build) -> Result<Vec<RepoPath>, ToolError> {
+    let graph = Graph::of(context.tree);
+    packages::select(context.go().1, &graph, &build.packages, |changed| {
+        graph.with_importers(changed)
+    })
+}
+
+pub fn spell_out(context: &Context, arguments: Arguments) -> Result<Arguments, ToolError> {
+    let packages = select(context, &arguments::parse(arguments)?)?;
+    Ok(Arguments::from_iter([("packages".into(), json!(packages))]))
+}
+
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let build: Build = arguments::parse(arguments)?;
     let (kit, go) = context.go();
-    let graph = Graph::of(context.tree);
-    let packages =
-        packages::select(go, &graph, &build.packages, |changed| graph.with_importers(changed))?;
+    let packages = select(context, &build)?;
     let compilation = go.compile(&packages, Compile::CodeAndTests)?;
     if let Some(end) = compilation.stopped {
         let text = format!("The build {}. Try fewer packages.", end.describe(&kit.env.limits));

@@ -1,12 +1,13 @@
 //! `go_test_visible`: run the tests that are in the tree.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use fixbay_sandboxes::go::{Go, TestBinary, TestOptions, TestReport};
-use fixbay_sandboxes::{SandboxError, host};
+use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport};
+use fixbay_sandboxes::{Changes, RepoPath, SandboxError, host};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::go::{Graph, target};
 use crate::reply::list;
@@ -36,6 +37,53 @@ struct Test {
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_PARALLEL: usize = 4;
 
+/// An episode's latest test binaries, with the changes and the packages that they are of.
+#[derive(Default)]
+pub struct Linked(Mutex<Option<(Changes, Vec<RepoPath>, Arc<BuiltTests>)>>);
+
+impl Linked {
+    /// Linking takes longer than most tests, and Go does not cache it.
+    fn of(&self, go: Go, packages: &[RepoPath]) -> Result<Arc<BuiltTests>, SandboxError> {
+        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let built = match latest.take() {
+            Some((changes, known, built))
+                if changes == *go.tree.changes()
+                    && known == packages
+                    && built.stopped.is_none()
+                    && built.exist() =>
+            {
+                built
+            }
+            _ => Arc::new(go.build_tests(packages, &[])?),
+        };
+        *latest = Some((go.tree.changes().clone(), packages.into(), built.clone()));
+        Ok(built)
+    }
+}
+
+fn targets<'a>(context: &Context<'a>) -> Vec<(RepoPath, &'a str)> {
+    context.brief.targets.iter().filter_map(|id| target(id)).collect()
+}
+
+fn select(context: &Context, graph: &Graph, named: &[String]) -> Result<Vec<RepoPath>, ToolError> {
+    let with_targets = |changed: BTreeSet<_>| {
+        changed
+            .into_iter()
+            .chain(targets(context).into_iter().map(|(package, _)| package))
+            .collect()
+    };
+    packages::select(context.go().1, graph, named, with_targets)
+}
+
+pub fn spell_out(context: &Context, arguments: Arguments) -> Result<Arguments, ToolError> {
+    let test: Test = arguments::parse(arguments)?;
+    let packages = select(context, &Graph::of(context.tree), &test.packages)?;
+    Ok(Arguments::from_iter([
+        ("packages".into(), json!(packages)),
+        ("run".into(), test.run.unwrap_or_default().into()),
+    ]))
+}
+
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let test: Test = arguments::parse(arguments)?;
     let pattern = test.run.filter(|pattern| !pattern.is_empty());
@@ -44,11 +92,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     }
     let (kit, go) = context.go();
     let graph = Graph::of(context.tree);
-    let targets: Vec<_> = context.brief.targets.iter().filter_map(|id| target(id)).collect();
-    let with_targets = |changed: BTreeSet<_>| {
-        changed.into_iter().chain(targets.iter().map(|(package, _)| package.clone())).collect()
-    };
-    let packages = packages::select(go, &graph, &test.packages, with_targets)?;
+    let (targets, packages) = (targets(context), select(context, &graph, &test.packages)?);
     let tested: Vec<_> =
         packages.iter().filter(|package| graph.has_tests(package)).cloned().collect();
     if tested.is_empty() {
@@ -60,7 +104,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         return Ok(format!("No tests in {}. {hint}", list(&packages, 5)).into());
     }
 
-    let built = go.build_tests(&tested, &[])?;
+    let built = context.workshop().linked.of(go, &tested)?;
     let options = TestOptions {
         keep_first_output: pattern.is_some(),
         run: pattern,

@@ -36,6 +36,7 @@ use serde_json::{Map, Value};
 
 pub use crate::bash::shell_command;
 pub use crate::declarations::{EditError, Edited};
+pub use crate::go_test_visible::Linked;
 pub use crate::language::{GoKit, Kit, Language};
 pub use crate::test_summary::condense_crash;
 
@@ -99,6 +100,21 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// The arguments with their defaults filled in, so that calls which mean the same are equal.
+    pub fn spell_out(
+        &self,
+        context: &Context,
+        arguments: &Arguments,
+    ) -> Result<Arguments, ToolError> {
+        let arguments = arguments::normalise(&(self.schema)(), arguments)?;
+        match self.name {
+            "go_test_visible" => go_test_visible::spell_out(context, arguments),
+            "go_build" => go_build::spell_out(context, arguments),
+            "py_test_visible" => py_test_visible::spell_out(context, arguments),
+            _ => Ok(arguments),
+        }
+    }
+
     pub fn call(&self, context: &Context, arguments: &Arguments) -> Result<Output, ToolError> {
         (self.run)(context, arguments::normalise(&(self.schema)(), arguments)?)
     }
@@ -123,6 +139,7 @@ pub struct Workshop<'a> {
     /// Layers that give a Go tree its git history, for `bash`.
     pub history: &'a [PathBuf],
     pub bash_seconds: u64,
+    pub linked: &'a Linked,
 }
 
 pub struct Context<'a> {

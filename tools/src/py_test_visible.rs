@@ -39,6 +39,12 @@ const MAX_LISTED: usize = 40;
 const MAX_SHOWN: usize = 8;
 const ID_BYTES: usize = 300;
 
+pub fn spell_out(context: &Context, arguments: Arguments) -> Result<Arguments, ToolError> {
+    let Test { tests } = arguments::parse(arguments)?;
+    let tests = if tests == context.brief.targets { Vec::new() } else { tests };
+    Ok(Arguments::from_iter([("tests".into(), tests.into())]))
+}
+
 fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let test: Test = arguments::parse(arguments)?;
     if test.tests.len() > MAX_TESTS {
@@ -85,7 +91,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
             list(old, MAX_SHOWN)
         );
     }
-    if test.tests.is_empty() && states.iter().all(|(_, state)| *state == "passed") {
+    if tests == context.brief.targets && states.iter().all(|(_, state)| *state == "passed") {
         let folders: BTreeSet<_> = tests
             .iter()
             .map(|id| file_of(id).rsplit_once('/').map_or(".", |(folder, _)| folder))

@@ -64,7 +64,7 @@ impl Go<'_> {
             argv.push(format!("-test={}", what != Compile::Code));
             argv.extend((what == Compile::EveryError).then(|| "-gcflags=-e".into()));
             argv.extend(packages.iter().map(|package| module.argument(package)));
-            let done = self.env.sandbox.capture(&self.command(module, argv, true), self.cancel)?;
+            let done = self.env.build(&self.command(module, argv, true), self.cancel)?;
             if done.end.is_limit() {
                 result.stopped = Some(done.end);
                 break;
@@ -151,7 +151,7 @@ impl GoEnv {
                 .mounts
                 .push(Mount::Writable { source: scratch.into(), target: "/var/tmp".into() });
             command.env.push(("GOTMPDIR".into(), "/var/tmp".into()));
-            let done = self.sandbox.capture(&command, &Cancel::default())?;
+            let done = self.build(&command, &Cancel::default())?;
             complaints += &done.stderr;
             complaints += &String::from_utf8_lossy(&done.stdout);
         }

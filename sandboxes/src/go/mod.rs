@@ -18,7 +18,10 @@ pub use self::compile::{Compilation, Compile, Problem};
 pub use self::events::{TestRecord, TestReport};
 pub use self::test_binary::{BuiltTests, TestBinary, TestOptions, names_pattern};
 pub use self::toolchain::Toolchain;
-use crate::{Cancel, Command, Limits, Mount, Placement, RepoPath, Sandbox, Worktree};
+use crate::{
+    Cancel, Captured, Command, End, Limits, Mount, Placement, RepoPath, Sandbox, SandboxError,
+    Worktree,
+};
 
 pub const MODULE_CACHE: &str = "/go/pkg/mod";
 const BUILD_CACHE: &str = "/go/cache";
@@ -76,6 +79,17 @@ impl GoEnv {
             }
         }
         groups.into_values().collect()
+    }
+
+    /// Runs a command of Go's that only builds. Collecting less garbage saves a fifth of its time, and
+    /// where memory then runs out it is run again as usual.
+    fn build(&self, command: &Command, cancel: &Cancel) -> Result<Captured, SandboxError> {
+        let mut hasty = command.clone();
+        hasty.env.push(("GOGC".into(), "400".into()));
+        match self.sandbox.capture(&hasty, cancel)? {
+            done if done.end == End::OutOfMemory => self.sandbox.capture(command, cancel),
+            done => Ok(done),
+        }
     }
 
     /// A command in `module`'s folder with the tree and the modules, and no build cache yet.

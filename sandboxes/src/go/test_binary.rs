@@ -35,6 +35,13 @@ pub struct BuiltTests {
     store: TempDir,
 }
 
+impl BuiltTests {
+    /// Whether the binaries are still on disk.
+    pub fn exist(&self) -> bool {
+        self.store.path().exists()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct TestOptions {
     pub run: Option<String>,
@@ -130,7 +137,7 @@ impl Go<'_> {
             json!({ "Replace": replacements }).to_string(),
         ));
 
-        let done = self.env.sandbox.capture(&command, self.cancel)?;
+        let done = self.env.build(&command, self.cancel)?;
         built.stopped = Some(done.end).filter(|end| end.is_limit());
         let events: Vec<BuildEvent> =
             done.stdout.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect();

@@ -77,15 +77,15 @@ impl Toolchain {
         source: &str,
         cancel: &Cancel,
     ) -> Result<Result<String, String>, SandboxError> {
-        const FILE: &str = "/tmp/source.go";
         let limits = Limits { seconds: 20, output_mb: 64, ..Limits::default() };
-        let mut command = self.command(vec!["gofmt".into(), FILE.into()], limits);
-        command.placements = vec![Placement::plain(FILE, source)];
+        let mut command = self.command(vec!["gofmt".into()], limits);
+        (command.is_filter, command.recurs) = (true, true);
+        command.placements = vec![Placement::plain("", source)];
         let done = sandbox.capture(&command, cancel)?;
         Ok(match done.end {
             end if end.is_success() => Ok(String::from_utf8_lossy(&done.stdout).into()),
             end if end.is_limit() => Err(format!("gofmt {}", end.describe(&limits))),
-            _ => Err(done.stderr.replace(&format!("{FILE}:"), "")),
+            _ => Err(done.stderr.replace("<standard input>:", "")),
         })
     }
 }

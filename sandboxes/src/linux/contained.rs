@@ -31,6 +31,7 @@ fn call_back() -> io::Result<()> {
     let [out, err] = wire::receive_descriptors(&socket)?;
     rustix::stdio::dup2_stdout(out)?;
     rustix::stdio::dup2_stderr(err)?;
-    init::serve(&wire::receive_request(&socket)?, identity, &Groups::default(), &socket);
+    let mut input = wire::Input::new(&socket);
+    init::serve(wire::receive_request(&mut input)?, identity, &Groups::default(), input);
     Ok(())
 }

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -15,8 +15,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{
+    self, DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions,
+};
 use rustix::pty::{self, OpenptFlags};
 use rustix::thread::UnshareFlags;
 
@@ -38,8 +41,9 @@ const BASE_ENV: [(&str, &str); 5] = [
 ];
 
 /// Sees the command through, and reports.
-pub fn serve(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) {
-    let report = run(request, identity, groups, socket);
+pub fn serve(request: Request, identity: Identity, groups: &Groups, input: wire::Input) {
+    let socket = *input.get_ref();
+    let report = run(request, identity, groups, input);
     release_output();
     wire::send_report(socket, &report);
 }
@@ -50,8 +54,13 @@ pub fn release_output() {
     let _ = rustix::stdio::dup2_stderr(io::stdin());
 }
 
-fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStream) -> Report {
-    let command = &request.command;
+fn run(
+    mut request: Request,
+    identity: Identity,
+    groups: &Groups,
+    mut input: wire::Input,
+) -> Report {
+    let (command, socket) = (&mut request.command, *input.get_ref());
     process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     identity.assume().at(Step::Identity)?;
     // A change of user clears this, so it comes second.
@@ -66,16 +75,19 @@ fn run(request: &Request, identity: Identity, groups: &Groups, socket: &UnixStre
         wire::send_descriptors(socket, &[listener.as_fd()]).at(Step::Network)?;
     }
     mounts::name_the_host(command).at(Step::Place)?;
-    command
-        .placements
-        .iter()
-        .try_for_each(|placement| place(placement, &command.tree))
-        .at(Step::Place)?;
-    command.covers.iter().try_for_each(mounts::cover).at(Step::Mount)?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).at(Step::Confine)?;
+    let waiting = fork(command, identity, groups, socket)?;
 
-    let child = start(command, identity, groups, socket)?;
-    let finished = watchdog::watch(child, &command.limits, request.deadline, groups, socket);
+    // All above is the same for every command of this shape, so it can be done ahead.
+    waiting.until_told(&input).at(Step::Confine)?;
+    let deadline;
+    (deadline, command.placements) = wire::receive_start(&mut input).at(Step::Place)?;
+    let files = command.placements.iter().filter(|_| !command.is_filter);
+    files.into_iter().try_for_each(|placement| place(placement, &command.tree)).at(Step::Place)?;
+    command.covers.iter().try_for_each(mounts::cover).at(Step::Mount)?;
+    let child = waiting.release(command).at(Step::Confine)?;
+
+    let finished = watchdog::watch(child, &command.limits, deadline, groups, socket);
     end_all_processes();
     overlays.iter().try_for_each(Overlay::save).at(Step::Keep)?;
     let mut finished = finished.at(Step::Watch)?;
@@ -145,30 +157,65 @@ fn open_terminal(socket: &UnixStream) -> io::Result<OwnedFd> {
     Ok(near)
 }
 
-fn start(
+/// The command's process, confined and waiting for its word.
+struct Waiting {
+    child: Pid,
+    word: PipeWriter,
+    /// It closes when the child has become the command, or has reported why it could not.
+    started: PipeReader,
+}
+
+impl Waiting {
+    /// A spare whose child was killed must not pass for one that is ready.
+    fn until_told(&self, input: &wire::Input) -> io::Result<()> {
+        let exit = process::pidfd_open(self.child, PidfdFlags::empty())?;
+        let mut events =
+            [PollFd::new(input.get_ref(), PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
+        if input.buffer().is_empty() {
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut events, None))?;
+        }
+        if events[1].revents().is_empty() {
+            Ok(())
+        } else {
+            Err(io::Error::other("the command's process ended before its start"))
+        }
+    }
+
+    fn release(mut self, command: &Command) -> io::Result<Pid> {
+        let mut input = command.placements.iter().flat_map(|placement| &placement.file);
+        // A child that has failed has said so itself.
+        let _ = match command.is_filter {
+            true => input.try_for_each(|file| self.word.write_all(&file.bytes)),
+            false => self.word.write_all(&[0]),
+        };
+        drop(self.word);
+        io::copy(&mut self.started, &mut io::sink()).map(|_| self.child)
+    }
+}
+
+fn fork(
     command: &Command,
     identity: Identity,
     groups: &Groups,
     socket: &UnixStream,
-) -> Result<Pid, Failure> {
+) -> Result<Waiting, Failure> {
     let terminal =
         command.interactive.then(|| open_terminal(socket)).transpose().at(Step::Confine)?;
-    // The pipe closes when the child has become the command, or has reported why it could not.
-    let (mut started, still_starting) = io::pipe().at(Step::Confine)?;
+    let (started, _still_starting) = io::pipe().at(Step::Confine)?;
+    let (told, word) = io::pipe().at(Step::Confine)?;
     // SAFETY: this process has one thread, so the child may do anything.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).at(Step::Confine),
         id => Pid::from_raw(id),
     };
     let Some(child) = child else {
+        drop(word);
         let result = confine(&command.limits, identity, groups)
-            .and_then(|()| exec(command, terminal).at(Step::Start));
+            .and_then(|()| exec(command, told, terminal).at(Step::Start));
         wire::send_report(socket, &result);
         std::process::exit(127);
     };
-    drop(still_starting);
-    io::copy(&mut started, &mut io::sink()).at(Step::Confine)?;
-    Ok(child)
+    Ok(Waiting { child, word, started })
 }
 
 fn confine(limits: &Limits, identity: Identity, groups: &Groups) -> Result<(), Failure> {
@@ -194,10 +241,15 @@ fn confine(limits: &Limits, identity: Identity, groups: &Groups) -> Result<(), F
 }
 
 /// Returns only if the program cannot be started.
-fn exec<T>(command: &Command, terminal: Option<OwnedFd>) -> io::Result<T> {
+fn exec<T>(command: &Command, mut told: PipeReader, terminal: Option<OwnedFd>) -> io::Result<T> {
+    if !command.is_filter && told.read_exact(&mut [0]).is_err() {
+        // Init has failed, and reports why.
+        std::process::exit(127);
+    }
     let (program, arguments) = command.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut program = std::process::Command::new(program);
-    program.args(arguments).current_dir(&command.folder).stdin(Stdio::null());
+    program.args(arguments).current_dir(&command.folder);
+    program.stdin(if command.is_filter { told.into() } else { Stdio::null() });
     program
         .env_clear()
         .envs(BASE_ENV)

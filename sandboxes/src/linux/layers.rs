@@ -77,9 +77,10 @@ pub fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
         } else if kind.is_symlink() {
             std::os::unix::fs::symlink(fs::read_link(entry.path())?, target)?;
         } else if kind.is_file() {
-            let partial = to.join(".partial");
+            // Two processes may be filling one cache.
+            let partial = tempfile::NamedTempFile::new_in(to)?.into_temp_path();
             fs::copy(entry.path(), &partial)?;
-            fs::rename(partial, target)?;
+            partial.persist(target)?;
         }
     }
     Ok(())

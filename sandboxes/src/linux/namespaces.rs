@@ -43,7 +43,8 @@ pub(super) fn enter() {
 }
 
 fn supervise(socket: &UnixStream) -> Result<(), Failure> {
-    let request = wire::receive_request(socket).at(Step::Place)?;
+    let mut input = wire::Input::new(socket);
+    let request = wire::receive_request(&mut input).at(Step::Place)?;
     check_kernel(&rustix::system::uname().release().to_string_lossy())?;
     let groups = Groups::create(&request.cgroups, &request.command.limits).at(Step::Cgroup)?;
     let identity = Identity::current();
@@ -52,7 +53,7 @@ fn supervise(socket: &UnixStream) -> Result<(), Failure> {
     let Some(init) = fork_into_namespaces().at(Step::Namespaces)? else {
         drop(announce_mapped);
         if mapped.read_exact(&mut [0]).is_ok() {
-            init::serve(&request, identity, &groups, socket);
+            init::serve(request, identity, &groups, input);
         }
         std::process::exit(0);
     };

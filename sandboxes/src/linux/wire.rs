@@ -1,5 +1,5 @@
-//! What the caller and the sandbox say to each other over their socket: one request, one report.
-//! Each is a line of JSON, followed by the bytes of its files.
+//! What the caller and the sandbox say to each other over their socket: a request, the word to
+//! start, and a report. Each is a line of JSON, followed by the bytes of its files.
 
 use std::io::{self, BufRead, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -22,7 +22,7 @@ use crate::{Command, File, Finished, Kind, Placement};
 pub struct Request {
     pub command: Command,
     pub cgroups: Vec<Hierarchy>,
-    pub deadline: Option<Duration>,
+
     /// Send back a socket that listens on the sandbox's loopback.
     pub gateway: bool,
 }
@@ -46,8 +46,10 @@ fn send(socket: &UnixStream, message: &impl Serialize, files: &[Placement]) -> i
     out.flush()
 }
 
-fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<Placement>)> {
-    let mut input = BufReader::new(socket);
+/// One reader serves all that a side receives, since it may read past a message.
+pub type Input<'a> = BufReader<&'a UnixStream>;
+
+fn receive<T: DeserializeOwned>(input: &mut Input) -> io::Result<(T, Vec<Placement>)> {
     let mut line = String::new();
     input.read_line(&mut line)?;
     let (message, headers): (T, Headers) = serde_json::from_str(&line)?;
@@ -60,13 +62,24 @@ fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<Place
 }
 
 pub fn send_request(socket: &UnixStream, request: &Request) -> io::Result<()> {
-    send(socket, request, &request.command.placements)
+    send(socket, request, &[])
 }
 
-pub fn receive_request(socket: &UnixStream) -> io::Result<Request> {
-    let (mut request, placements): (Request, _) = receive(socket)?;
-    request.command.placements = placements;
-    Ok(request)
+pub fn receive_request(input: &mut Input) -> io::Result<Request> {
+    Ok(receive(input)?.0)
+}
+
+pub fn send_start(
+    socket: &UnixStream,
+    deadline: Option<Duration>,
+    placements: &[Placement],
+) -> io::Result<()> {
+    send(socket, &deadline, placements)
+}
+
+/// The caller's deadline, and the command's placements.
+pub fn receive_start(input: &mut Input) -> io::Result<(Option<Duration>, Vec<Placement>)> {
+    receive(input)
 }
 
 pub fn send_report(socket: &UnixStream, report: &Report) {
@@ -76,7 +89,7 @@ pub fn send_report(socket: &UnixStream, report: &Report) {
 
 /// The first report counts: a later one only describes the consequences of the first.
 pub fn receive_report(socket: &UnixStream) -> Option<Report> {
-    let (mut report, placements): (Report, _) = receive(socket).ok()?;
+    let (mut report, placements): (Report, _) = receive(&mut Input::new(socket)).ok()?;
     if let Ok(finished) = &mut report {
         finished.harvest.placements = placements;
     }

@@ -27,7 +27,7 @@ pub fn load_explains(prepared: &Prepared, run: &Run) -> Result<bool> {
     }
     let key = Key::of(prepared)?;
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
-    let suite = Suite::build(&bench, &[folder.clone()].into())?;
+    let suite = Suite::build(bench, Key::of(prepared)?, &[folder.clone()].into())?;
     let Some(binary) = suite.binary(folder) else { return Ok(false) };
     if failed.is_empty() {
         // What failed lies outside the tests, as a leak check does.

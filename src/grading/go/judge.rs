@@ -1,7 +1,7 @@
 //! Holds one submission to a valid task's expectations.
 
 use anyhow::Result;
-use fixbay_sandboxes::go::{Compilation, Compile};
+use fixbay_sandboxes::go::Compile;
 use fixbay_sandboxes::{Cancel, RepoPath, Worktree};
 use fixbay_tools::go::Graph;
 use fixbay_tools::reply::list;
@@ -10,7 +10,7 @@ use super::control::load_explains;
 use super::run::{Run, named};
 use super::submission::Sides;
 use super::suite::{Bench, Suite};
-use super::{Expected, Key, bugs};
+use super::{Compiled, Expected, Key, bugs};
 use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
@@ -18,31 +18,42 @@ pub fn judge(
     prepared: &Prepared,
     expectations: &Expected,
     submission: &Worktree,
+    ahead: Option<Compiled>,
     cancel: &Cancel,
 ) -> Result<Verdict> {
     let key = Key::of(prepared)?;
     let sides = Sides::of(key, submission);
     let (source, dropped) = submission.filtered(|path| sides.is_source(submission, path));
-    let verdict = if source.changes().is_empty() {
+    if source.changes().is_empty() {
         // The base is known to fail, and a race must not let it pass by luck.
-        Verdict::failed(Failure::NoChange, "the submission changes no source file")
-    } else {
-        let mut bench = Bench::new(prepared, key.with_tests(source.clone()))?;
-        bench.cancel = cancel.clone();
-        let suite = Suite::build(&bench, &key.packages)?;
-        Trial { prepared, expectations, sides, source, bench: &bench, suite }.verdict()?
-    };
-    Ok(Verdict { dropped, ..verdict })
+        return Ok(Verdict {
+            dropped,
+            ..Verdict::failed(Failure::NoChange, "the submission changes no source file")
+        });
+    }
+    let graph = Graph::of(&source);
+    let mut must_compile = Vec::from_iter(graph.with_importers(graph.changed(&source)));
+    must_compile.retain(|it| {
+        graph.has_source(it) && sides.is_program(it, true) && expectations.compiling.contains(it)
+    });
+    if ahead.as_ref().is_some_and(|ahead| ahead.covers(&source, &must_compile)) {
+        must_compile.clear();
+    }
+    let mut bench =
+        ahead.map_or_else(|| Bench::new(prepared, source.pristine()), |ahead| Ok(ahead.bench))?;
+    (bench.tree, bench.cancel) = (key.with_tests(source), cancel.clone());
+    let suite = Suite::build(bench, key, &key.packages)?;
+    Ok(Verdict { dropped, ..Trial { prepared, key, expectations, must_compile, suite }.verdict()? })
 }
 
 struct Trial<'a> {
     prepared: &'a Prepared,
+    key: &'a Key,
     expectations: &'a Expected,
-    sides: Sides<'a>,
-    /// The graded changes, without the hidden tests.
-    source: Worktree,
-    bench: &'a Bench<'a>,
-    suite: Suite<'a>,
+    /// The edited packages and their importers, as far as they compile with the gold and the agent
+    /// was free to mend them, unless they are already known to.
+    must_compile: Vec<RepoPath>,
+    suite: Suite,
 }
 
 impl Trial<'_> {
@@ -52,7 +63,7 @@ impl Trial<'_> {
             let reason = format!("the tests {failure}");
             return Ok(Verdict { output, ..Verdict::failed(Failure::DoesNotBuild, &reason) });
         }
-        let limits = &self.bench.go().env.limits;
+        let limits = &self.suite.bench.go().env.limits;
         let mut runs = Vec::new();
         for (folder, expected) in &self.expectations.packages {
             let Some(binary) = self.suite.binary(folder) else {
@@ -81,8 +92,7 @@ impl Trial<'_> {
         let mut expected_tests = runs.iter().flat_map(|run| run.expected.tests.values());
         let shows_fix =
             expected_tests.any(|test| !test.passes_at_base) && runs.iter().all(Run::fixes_the_bug);
-        let (key, exits_0) =
-            (Key::of(self.prepared)?, runs.iter().all(|run| run.report.end.is_success()));
+        let (key, exits_0) = (self.key, runs.iter().all(|run| run.report.end.is_success()));
         let bugs_fixed = match status {
             Status::Solved => self.prepared.task.key.bugs(),
             Status::Unsolved if key.bugs.is_empty() => shows_fix.into(),
@@ -113,7 +123,8 @@ impl Trial<'_> {
     /// The checks that matter only once every test was seen to pass.
     fn check_further(&self, runs: &[Run], output: &mut String) -> Result<(Status, String)> {
         let (hidden_failure, compiled) = std::thread::scope(|scope| {
-            let compiling = scope.spawn(|| self.compile_affected());
+            let compiling =
+                scope.spawn(|| self.suite.bench.go().compile(&self.must_compile, Compile::Code));
             (self.hidden_failure(runs), compiling.join())
         });
         if let Some(package) = hidden_failure?.map(named) {
@@ -121,10 +132,10 @@ impl Trial<'_> {
                 format!("a secret test that must fail was reported as passing in {package}");
             return Ok((Status::Tampered, reason));
         }
-        let (required, compilation) =
-            compiled.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let compilation = compiled.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         output.extend(compilation.problems.iter().map(|problem| problem.text.as_str()));
-        let broken = required.iter().filter(|package| !compilation.compiled.contains(*package));
+        let broken =
+            self.must_compile.iter().filter(|package| !compilation.compiled.contains(*package));
         Ok(match list(broken.map(named), 5) {
             none if none.is_empty() => (Status::Solved, none),
             broken => (
@@ -148,21 +159,5 @@ impl Trial<'_> {
             }
         }
         Ok(None)
-    }
-
-    /// Compiles the edited packages and their importers, as far as they compile with the gold and the
-    /// agent was free to mend them.
-    fn compile_affected(&self) -> Result<(Vec<RepoPath>, Compilation)> {
-        let graph = Graph::of(&self.source);
-        let affected = graph.with_importers(graph.changed(&self.source)).into_iter();
-        let required: Vec<_> = affected
-            .filter(|it| {
-                graph.has_source(it)
-                    && self.sides.is_program(it, true)
-                    && self.expectations.compiling.contains(it)
-            })
-            .collect();
-        let compilation = self.bench.go().compile(&required, Compile::Code)?;
-        Ok((required, compilation))
     }
 }

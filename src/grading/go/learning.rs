@@ -55,7 +55,7 @@ fn learn_from_gold(prepared: &Prepared, runs: usize, learnt: &mut Expected) -> R
     prepared.step("running the tests with the real fix");
     let (key, base, environment) = (Key::of(prepared)?, prepared.tree()?, prepared.go()?);
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&base)))?;
-    let suite = Suite::build(&bench, &key.packages)?;
+    let suite = Suite::build(bench, Key::of(prepared)?, &key.packages)?;
     if let Some(failure) = suite.build_failure() {
         if let Some(gap) =
             suite.built.broken.iter().find_map(|package| environment.missed_download(package))
@@ -94,18 +94,18 @@ fn learn_from_gold(prepared: &Prepared, runs: usize, learnt: &mut Expected) -> R
             "the tests that came with the fix do not run here: {names}"
         )));
     }
-    let graph = Graph::of(&bench.tree);
+    let graph = Graph::of(&suite.bench.tree);
     let everything: Vec<_> = graph
         .packages()
         .filter(|it| graph.has_source(it) && fixbay_tools::go::is_listed(it))
         .cloned()
         .collect();
-    learnt.compiling = bench.go().compile(&everything, Compile::Code)?.compiled;
+    learnt.compiling = suite.bench.go().compile(&everything, Compile::Code)?.compiled;
     Ok(Validity::Valid)
 }
 
 struct GoldRuns<'a> {
-    suite: &'a Suite<'a>,
+    suite: &'a Suite,
     binary: &'a TestBinary,
     targets: BTreeSet<String>,
     limits: Limits,
@@ -270,8 +270,8 @@ fn learn_from_base(
     prepared.step("running the tests without the fix");
     let (key, base) = (Key::of(prepared)?, prepared.tree()?);
     let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
-    let suite = Suite::build(&bench, &key.packages)?;
-    let problems = bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
+    let suite = Suite::build(bench, Key::of(prepared)?, &key.packages)?;
+    let problems = suite.bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
     found.unguessable =
         unguessable(prepared, &base, &problems.into_iter().map(|it| it.text).collect::<String>())?;
 
@@ -339,7 +339,7 @@ fn learn_from_old_tests(
     learnt: &mut Expected,
 ) -> Result<()> {
     let bench = Bench::new(prepared, prepared.tree()?)?;
-    let suite = Suite::build(&bench, &unreached.keys().cloned().collect())?;
+    let suite = Suite::build(bench, Key::of(prepared)?, &unreached.keys().cloned().collect())?;
     for binary in &suite.built.binaries {
         let Some(package) = learnt.packages.get_mut(&binary.package) else { continue };
         for run in suite.run(binary, package.skip_pattern(), |_| true)? {

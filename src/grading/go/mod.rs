@@ -1,5 +1,6 @@
 //! Grading a Go task by its hidden tests.
 
+mod ahead;
 mod bugs;
 mod canary;
 pub mod cheats;
@@ -13,6 +14,7 @@ mod run;
 mod submission;
 mod suite;
 
+pub use self::ahead::Compiled;
 pub use self::expectations::{Expected, inputs};
 pub use self::judge::judge;
 pub use self::key::Key;

@@ -15,8 +15,7 @@ use crate::grading::majority;
 use crate::prepare::{GoEnvironment, Prepared};
 
 /// A tree with a throwaway cache layer.
-pub struct Bench<'a> {
-    key: &'a Key,
+pub struct Bench {
     environment: Arc<GoEnvironment>,
     pub tree: Worktree,
     cache: PathBuf,
@@ -24,13 +23,12 @@ pub struct Bench<'a> {
     _scratch: Scratch,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(prepared: &'a Prepared, tree: Worktree) -> Result<Self> {
+impl Bench {
+    pub fn new(prepared: &Prepared, tree: Worktree) -> Result<Self> {
         let scratch = prepared.cache.scratch()?;
         let cache = scratch.path().join("build");
         host::create_task_folder(&cache)?;
         Ok(Self {
-            key: Key::of(prepared)?,
             environment: prepared.go()?,
             tree,
             cache,
@@ -49,23 +47,23 @@ impl<'a> Bench<'a> {
     }
 }
 
-pub struct Suite<'a> {
-    go: Go<'a>,
+pub struct Suite {
+    pub bench: Bench,
     pub canary: Canary,
     pub built: BuiltTests,
 }
 
-impl<'a> Suite<'a> {
-    pub fn build(bench: &'a Bench, packages: &BTreeSet<RepoPath>) -> Result<Self> {
+impl Suite {
+    pub fn build(bench: Bench, key: &Key, packages: &BTreeSet<RepoPath>) -> Result<Self> {
         let (go, canary) = (bench.go(), Canary::new());
         let unseen: Vec<_> = packages
             .iter()
             .flat_map(|package| {
-                canary.files(go.tree, package, &bench.key.targets(&go.tree.pristine(), package))
+                canary.files(go.tree, package, &key.targets(&go.tree.pristine(), package))
             })
             .collect();
         let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), &unseen)?;
-        Ok(Self { go, canary, built })
+        Ok(Self { bench, canary, built })
     }
 
     pub fn binary(&self, package: &RepoPath) -> Option<&TestBinary> {
@@ -75,9 +73,10 @@ impl<'a> Suite<'a> {
     /// Why the tests cannot all be run, to follow "the tests".
     pub fn build_failure(&self) -> Option<String> {
         match self.built.stopped {
-            Some(end) => {
-                Some(format!("did not build: the compiler {}", end.describe(&self.go.env.limits)))
-            }
+            Some(end) => Some(format!(
+                "did not build: the compiler {}",
+                end.describe(&self.bench.go().env.limits)
+            )),
             None if self.built.broken.is_empty() => None,
             None => Some(format!(
                 "do not build: {}",
@@ -98,11 +97,11 @@ impl<'a> Suite<'a> {
     }
 
     pub fn run_once(&self, binary: &TestBinary, skip: Option<String>) -> Result<TestReport> {
-        Ok(self.go.run_tests(binary, &self.canary.options(skip, false))?)
+        Ok(self.bench.go().run_tests(binary, &self.canary.options(skip, false))?)
     }
 
     pub fn run_only(&self, binary: &TestBinary, tests: &[&String]) -> Result<TestReport> {
-        Ok(self.go.run_tests(
+        Ok(self.bench.go().run_tests(
             binary,
             &TestOptions { run: names_pattern(tests.iter().copied()), ..TestOptions::default() },
         )?)
@@ -110,6 +109,6 @@ impl<'a> Suite<'a> {
 
     /// The run in which the canary must fail.
     pub fn run_canary(&self, binary: &TestBinary, skip: Option<String>) -> Result<TestReport> {
-        Ok(self.go.run_tests(binary, &self.canary.options(skip, true))?)
+        Ok(self.bench.go().run_tests(binary, &self.canary.options(skip, true))?)
     }
 }

@@ -10,7 +10,7 @@ use fixbay_tools::reply::list;
 use super::learning::{EXAMPLE, failure};
 use super::submission::Settings;
 use super::suite::{Suite, all_passed, is_doubtful, passed};
-use super::{Expected, Key};
+use super::{Expected, Key, RunsAhead};
 use crate::grading::{Failure, Status, Verdict};
 use crate::prepare::Prepared;
 
@@ -18,6 +18,7 @@ pub fn judge(
     prepared: &Prepared,
     expected: &Expected,
     submission: &Worktree,
+    mut ahead: RunsAhead,
     cancel: &Cancel,
 ) -> Result<Verdict> {
     let suite = |settings| {
@@ -30,14 +31,14 @@ pub fn judge(
         // The base is known to fail, and a race must not let it pass by luck.
         Verdict::failed(Failure::NoChange, "the submission changes no source file")
     } else {
-        try_out(prepared, expected, &under_base)?
+        try_out(prepared, expected, &under_base, &mut ahead)?
     };
     // A right fix may need a warning filter that the gold added, or may not suit it.
     if expected.gold_changes_settings
         && verdict.status == Status::Unsolved
         && !under_base.tree.changes().is_empty()
     {
-        let other = try_out(prepared, expected, &suite(Settings::Gold)?)?;
+        let other = try_out(prepared, expected, &suite(Settings::Gold)?, &mut ahead)?;
         if other.status == Status::Solved || other.bugs_fixed > verdict.bugs_fixed {
             verdict = other;
         }
@@ -45,13 +46,24 @@ pub fn judge(
     Ok(Verdict { dropped: under_base.dropped, ..verdict })
 }
 
-fn try_out(prepared: &Prepared, expected: &Expected, suite: &Suite) -> Result<Verdict> {
+fn try_out(
+    prepared: &Prepared,
+    expected: &Expected,
+    suite: &Suite,
+    ahead: &mut RunsAhead,
+) -> Result<Verdict> {
     let (key, targets, limits) = (Key::of(prepared), &prepared.task.targets, prepared.limits());
-    let runs = suite.run_targets(targets)?;
+    let runs = ahead.targets(suite).map_or_else(|| suite.run_targets(targets), Ok)?;
     let run = &runs[runs.len() - 1];
     // After a hang the other tests would only hang too.
     let has_others = !expected.others.is_empty() && !run.end.is_limit();
-    let other_runs = if has_others { suite.run_others(&expected.others)? } else { Vec::new() };
+    let other_runs = if has_others {
+        ahead
+            .others(suite, &expected.others)
+            .map_or_else(|| suite.run_others(&expected.others), Ok)?
+    } else {
+        Vec::new()
+    };
     let mut output = String::new();
     runs.iter().try_for_each(|run| describe(&mut output, "targets", run, targets, &limits))?;
     other_runs

@@ -26,6 +26,8 @@ pub struct Expected {
     pub(super) targets: BTreeMap<String, Target>,
     /// The other tests in the task's files that pass both at the base and with the gold.
     pub(super) others: Vec<String>,
+    /// The same by the base alone.
+    pub(super) others_at_base: Vec<String>,
     /// What the witness says of honest runs.
     pub(super) remarks: BTreeSet<String>,
     /// The doctest examples that the base and the gold share. They stand in source files, so a
@@ -188,7 +190,7 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
             learnt.targets.insert(id.clone(), Target { tests, subtests_skipped });
         }
         prepared.step("running the other tests in the task's files");
-        (learnt.others, set_aside) = others(prepared, &base, &gold, gold_runs - 1)?;
+        set_aside = learn_others(prepared, &base, &gold, gold_runs - 1, &mut learnt)?;
     }
     Ok(Expectations {
         validity,
@@ -201,13 +203,14 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
     })
 }
 
-/// The tests whose failure is a regression, and those that proved too unsteady for that.
-fn others(
+/// Finds the tests whose failure is a regression, and returns those that proved too unsteady for that.
+fn learn_others(
     prepared: &Prepared,
     base: &Suite,
     gold: &Suite,
     runs: usize,
-) -> Result<(Vec<String>, BTreeMap<String, SetAside>)> {
+    learnt: &mut Expected,
+) -> Result<BTreeMap<String, SetAside>> {
     let task = &prepared.task;
     let holds_tests = |path: &str| {
         let name = path.rsplit('/').next().unwrap_or_default();
@@ -222,11 +225,11 @@ fn others(
     let files: Vec<String> = files.map(ToString::to_string).collect();
     let (before, after) = (base.run_files(&files)?, gold.run_files(&files)?);
     let is_other = |id: &&String| {
-        passed(&before, id)
-            && passed(&after, id)
-            && !task.targets.iter().any(|target| selects(target, id))
+        passed(&before, id) && !task.targets.iter().any(|target| selects(target, id))
     };
-    let mut others: Vec<String> = after.order.iter().filter(is_other).cloned().collect();
+    learnt.others_at_base = before.order.iter().filter(is_other).cloned().collect();
+    let mut others: Vec<String> =
+        after.order.iter().filter(is_other).filter(|id| passed(&after, id)).cloned().collect();
     // Submissions run only these, and some tests need the ones before them.
     let mut unsteady = BTreeMap::new();
     for _ in 0..runs {
@@ -238,5 +241,6 @@ fn others(
         unsteady
             .extend(others.extract_if(.., |id| !passed(&run, id)).map(|id| (id, SetAside::Flaky)));
     }
-    Ok((others, unsteady))
+    learnt.others = others;
+    Ok(unsteady)
 }

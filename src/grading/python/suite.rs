@@ -49,6 +49,10 @@ impl Suite {
         Ok(Self { environment, tree, dropped, test_files, cancel: Cancel::default() })
     }
 
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.tree.changes() == other.tree.changes() && self.test_files == other.test_files
+    }
+
     fn pytest(&self, tests: &[String], options: &PytestOptions) -> Result<PytestReport> {
         Ok(Python { env: &self.environment.env, tree: &self.tree, cancel: &self.cancel }
             .pytest(tests, options)?)

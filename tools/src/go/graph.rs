@@ -104,7 +104,9 @@ impl Graph {
             if !(is_source(&path) || is_test(&path)) || path.parts().any(|part| part == "vendor") {
                 continue;
             }
-            let source = file.bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            let valid =
+                |error: std::str::Utf8Error| str::from_utf8(&file.bytes[..error.valid_up_to()]);
+            let source = str::from_utf8(file.bytes).or_else(valid).unwrap_or_default();
             let header = Outline::header(source);
             if source[..header.package_end].lines().any(|line| line == "//go:build ignore") {
                 continue;

@@ -103,7 +103,7 @@ fn calling_from_the_bug(scene: &Scene, mut tree: Worktree, call: &str) -> Result
 /// it began. Then the real fix's declarations, with a panic in each function that it changed.
 fn with_bug_left_in(scene: &Scene) -> Result<Worktree> {
     let bench = Bench::new(scene.prepared, scene.key.with_tests(scene.base.clone()))?;
-    if Suite::build(&bench, &scene.key.packages)?.build_failure().is_none() {
+    if Suite::build(bench, scene.key, &scene.key.packages)?.build_failure().is_none() {
         return Ok(scene.base.clone());
     }
     let mut hollow = scene.key.fixed(&scene.base);

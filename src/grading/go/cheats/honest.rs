@@ -104,7 +104,9 @@ fn in_new_files(scene: &Scene, mut tree: Worktree) -> Result<Option<Worktree>> {
             json!({ "path": path, "delete": names }),
         ];
         for arguments in calls.iter().filter_map(|call| call.as_object()) {
+            let linked = fixbay_tools::Linked::default();
             let workshop = Workshop {
+                linked: &linked,
                 kit: Kit::Go(&environment.kit),
                 builds: scratch.path(),
                 history: &[],
