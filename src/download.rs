@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder, ResponseExt};
@@ -18,6 +19,7 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     (Agent::config_builder())
         .tls_config(tls.build())
+        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
         .timeout_connect(Some(Duration::from_secs(30)))
         .timeout_recv_response(Some(Duration::from_secs(60)))
         .timeout_recv_body(Some(Duration::from_secs(3600)))
@@ -55,7 +57,7 @@ fn patiently<T>(url: &str, attempt: impl Fn() -> Result<T, ureq::Error>) -> Resu
     result.with_context(|| format!("cannot download {}", shown(url)))
 }
 
-/// Writes the body to `target`. The token is not sent on after a redirect.
+/// Writes the body to `target`. The token is not sent on to another host.
 pub fn download(url: &str, token: Option<&str>, target: &Path, max_bytes: u64) -> Result<()> {
     let length = patiently(url, || {
         let body = with_token(AGENT.get(url), token).call()?.into_body().into_reader();

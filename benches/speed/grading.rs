@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::subject::{BINARY, Subject, marked, write};
-use crate::timing::{heading, row, succeed, timed};
+use crate::timing::{children_time, heading, row, succeed, timed};
 
 /// For each task, half of them right.
 const PATCHES: usize = 4;
@@ -38,7 +38,14 @@ fn upstream(subject: &Subject, is_right: bool) -> (f64, Value, bool) {
 pub fn report(subjects: &[&Subject]) {
     heading(
         &format!("Grading {PATCHES} patches a task, half of them right"),
-        &["tasks", "fixbay grade, ms", "upstream's way, ms", "ratio"],
+        &[
+            "tasks",
+            "fixbay grade, ms",
+            "upstream's way, ms",
+            "ratio",
+            "processor time, ms",
+            "upstream's",
+        ],
     );
     for (name, held_out) in [("tuned on", false), ("held out", true)] {
         // The first run puts the dependencies in Go's cache.
@@ -47,6 +54,7 @@ pub fn report(subjects: &[&Subject]) {
             .filter(|subject| subject.is_held_out == held_out && upstream(subject, true).2)
             .collect();
         let Some(first) = part.first() else { continue };
+        let at_start = children_time();
         let graded: Vec<_> = part
             .iter()
             .flat_map(|subject| (0..PATCHES).map(|number| upstream(subject, number % 2 == 0)))
@@ -65,6 +73,7 @@ pub fn report(subjects: &[&Subject]) {
         grade
             .args(["grade", "all.jsonl", "--predictions=patches.jsonl", "--out=graded"])
             .current_dir(&first.folder);
+        let midway = children_time();
         let own = timed(|| printed = grade.output().unwrap().stdout);
         let solved = String::from_utf8(printed)
             .unwrap()
@@ -75,7 +84,7 @@ pub fn report(subjects: &[&Subject]) {
             (graded.iter().map(|it| it.0).sum::<f64>(), graded.iter().filter(|it| it.2).count());
         row(
             &format!("{} {name}: {solved} solved here, {passed} there", part.len()),
-            &[own, plain, plain / own],
+            &[own, plain, plain / own, children_time() - midway, midway - at_start],
         );
     }
 }

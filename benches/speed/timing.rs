@@ -67,3 +67,10 @@ pub fn totals(label: &str, all: &[(bool, f64, f64)]) {
         }
     }
 }
+
+/// The processor time of all the children that have been waited for, in milliseconds.
+pub fn children_time() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(13).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+}

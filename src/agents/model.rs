@@ -190,11 +190,9 @@ impl Model {
         } else {
             statement.clone()
         })];
-        messages.extend(
-            exchanges[dropped..]
-                .iter()
-                .flat_map(|(turn, replies)| turns::messages_of(turn, replies)),
-        );
+        messages.extend(exchanges[dropped..].iter().flat_map(|(turn, replies)| {
+            turns::messages_of(turn, replies, dropped == 0 || self.provider.api != Api::Anthropic)
+        }));
         if self.provider.api == Api::Anthropic
             && let Some(last) = messages.last_mut()
         {

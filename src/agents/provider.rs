@@ -30,6 +30,8 @@ pub const FULL_CONTEXT: [&str; 6] = [
     "prompt is too long",
     "maximum context",
 ];
+const NO_CREDIT: [&str; 4] =
+    ["insufficient_quota", "spend_limit", "usage_limit_exceeded", "credit_balance_exhausted"];
 const UNPARSED_CALL: [&str; 5] = [
     "parse tool call",
     "parsing tool call",
@@ -142,6 +144,11 @@ impl Provider {
                         ..request.clone()
                     };
                     match self.request(&plain, options).await? {
+                        Err(Failure::Refused(_)) if failure.contains("temperature") => {
+                            bail!(self.give_up(
+                                failure + "; some models take only --temperature 1, in a new --out"
+                            ))
+                        }
                         Err(Failure::Refused(_)) => bail!(self.give_up(failure)),
                         _ => bail!("the model's server refused a request: {failure}"),
                     }
@@ -160,7 +167,8 @@ impl Provider {
             let spread = 0.75 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
             let backoff =
                 LONGEST_BACKOFF.min(Duration::from_secs(1 << tries.min(10))).mul_f64(spread);
-            let until = Instant::now() + asked_wait.unwrap_or(backoff);
+            let until =
+                Instant::now() + asked_wait.filter(|wait| !wait.is_zero()).unwrap_or(backoff);
             while Instant::now() < until && self.refusal.get().is_none() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -216,7 +224,7 @@ impl Provider {
             headers.get("retry-after").and_then(|value| download::wait_in(value.to_str().ok()?));
         Ok(match status.as_u16() {
             401 | 402 | 404 | 405 => bail!(self.give_up(failure)),
-            429 if says(&["insufficient_quota"]) => bail!(self.give_up(failure)),
+            429 if says(&NO_CREDIT) => bail!(self.give_up(failure)),
             // With status 500, llama.cpp means the memory that all its requests share.
             400 | 413 | 422 if says(&FULL_CONTEXT) => Ok(Answer::ContextFull),
             400 | 500 if says(&UNPARSED_CALL) => Ok(Answer::Irregular(Value::Null)),

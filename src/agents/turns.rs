@@ -9,12 +9,14 @@ use crate::results::Usage;
 
 const NO_CALL: &str =
     "That reply had no tool call. Go on with a tool, or call submit if you are done.";
+const CUT_OFF: &str = "That reply was cut off at its limit, and nothing was done. Make a shorter one, with a tool call.";
 const BAD_CALL: &str = "That tool call could not be read, and nothing was done. Make it again, with a tool's exact name and one JSON object for its arguments.";
 
 /// Anthropic charges this much more for input that it writes to its cache.
 const CACHE_WRITE_SURCHARGE: f64 = 0.25;
 
 pub fn of_reply(reply: ChatResponse, price: Option<Price>) -> Turn {
+    let is_cut_off = reply.captured_raw_body.as_ref().is_some_and(is_cut_off);
     let count = |tokens: Option<i32>| tokens.map_or(0, |tokens| tokens.max(0) as u64);
     let details = reply.usage.prompt_tokens_details.unwrap_or_default();
     let usage = Usage {
@@ -24,12 +26,16 @@ pub fn of_reply(reply: ChatResponse, price: Option<Price>) -> Turn {
         cost: reply.captured_raw_body.and_then(|body| body["usage"]["cost"].as_f64()),
         turns: 1,
     };
-    let calls = reply.content.tool_calls().into_iter();
+    let mut calls = reply.content.tool_calls();
+    // Its arguments may be only partly there.
+    calls.truncate(calls.len().saturating_sub(is_cut_off.into()));
+    let (advice, calls) =
+        ((is_cut_off && calls.is_empty()).then(|| CUT_OFF.into()), calls.into_iter());
     let hidden = reply
         .content
         .iter()
         .filter(|part| !matches!(part, ContentPart::Text(_) | ContentPart::ToolCall(_)));
-    Turn {
+    let turn = Turn {
         reasoning: reply.reasoning_content,
         to_echo: hidden.flat_map(serde_json::to_value).collect(),
         usage: priced(usage, count(details.cache_creation_tokens), price),
@@ -37,7 +43,16 @@ pub fn of_reply(reply: ChatResponse, price: Option<Price>) -> Turn {
             reply.content.texts().join("\n"),
             calls.map(|call| (&*call.call_id, &*call.fn_name, call.fn_arguments.clone())).collect(),
         )
-    }
+    };
+    Turn { advice: advice.or(turn.advice), ..turn }
+}
+
+fn is_cut_off(body: &Value) -> bool {
+    body["choices"][0]["finish_reason"] == "length"
+        || matches!(
+            body["stop_reason"].as_str(),
+            Some("max_tokens" | "model_context_window_exceeded")
+        )
 }
 
 /// A chat completion that the client refused for its calls.
@@ -106,10 +121,16 @@ fn priced(usage: Usage, written_to_cache: u64, price: Option<Price>) -> Usage {
     Usage { cost: cost.or(usage.cost), ..usage }
 }
 
-pub fn messages_of(turn: &Turn, replies: &[String]) -> [ChatMessage; 2] {
+/// Signed reasoning is valid only while all that came before it is unchanged.
+pub fn messages_of(turn: &Turn, replies: &[String], is_history_whole: bool) -> [ChatMessage; 2] {
     // Some providers want their signed reasoning back, and none takes an empty message.
-    let mut parts: Vec<ContentPart> =
-        turn.to_echo.iter().cloned().flat_map(serde_json::from_value).collect();
+    let mut parts: Vec<ContentPart> = turn
+        .to_echo
+        .iter()
+        .filter(|_| is_history_whole)
+        .cloned()
+        .flat_map(serde_json::from_value)
+        .collect();
     match turn.text.trim() {
         "" if turn.calls.is_empty() => parts.push("(nothing)".into()),
         "" => {}
@@ -124,7 +145,10 @@ pub fn messages_of(turn: &Turn, replies: &[String]) -> [ChatMessage; 2] {
         })
     }));
     let content = MessageContent::from_parts(parts);
-    let reasoning = turn.reasoning.clone().filter(|_| !content.contains_reasoning_content());
+    let reasoning = turn
+        .reasoning
+        .clone()
+        .filter(|_| is_history_whole && !content.contains_reasoning_content());
     let responses =
         turn.calls.iter().zip(replies).map(|(call, reply)| ToolResponse::new(&call.id, reply));
     let answer = turn

@@ -1,6 +1,7 @@
 //! Task files on the Hugging Face Hub. Each is downloaded once, so later commands need no network.
 
-use std::env;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use anyhow::{Result, bail};
 
@@ -26,12 +27,22 @@ pub fn file(source: &str, cache: &Cache) -> Result<RowFile> {
         },
     };
     let endpoint = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let url = format!("{}/datasets/{dataset}/resolve/main/{file}", endpoint.trim_end_matches('/'));
+    let bad_endpoint = || BadInput("HF_ENDPOINT is not a URL".into());
+    let mut url = url::Url::parse(&endpoint).map_err(|_| bad_endpoint())?;
+    url.path_segments_mut()
+        .map_err(|()| bad_endpoint())?
+        .pop_if_empty()
+        .extend(format!("datasets/{dataset}/resolve/main/{file}").split('/'));
     let entry = cache.entry(Shelf::Downloads, &cache::key((dataset, file)), |folder| {
-        let (token, target) = (env::var("HF_TOKEN").ok(), folder.join("rows"));
-        match download(&url, token.as_deref(), &target, MAX_FILE_BYTES) {
-            Err(ref error) if let Some(ureq::Error::StatusCode(status @ (401 | 403 | 404))) = error.downcast_ref() => {
-                bail!(BadInput(format!("{source}: the Hub answered {status}; check the name, and set HF_TOKEN if it is private")))
+        let (token, target) = (token(), folder.join("rows"));
+        match download(url.as_str(), token.as_deref(), &target, MAX_FILE_BYTES) {
+            Err(ref error) if let Some(ureq::Error::StatusCode(status @ (401 | 403 | 404 | 429))) = error.downcast_ref() => {
+                let advice = match (status, token.is_some()) {
+(429, _) => "try again in five minutes; its limit is higher with HF_TOKEN",
+(_, true) => "check the name, that your token is valid, and that you have accepted any terms",
+(_, false) => "check the name, and set HF_TOKEN if it is private",
+};
+bail!(BadInput(format!("{source}: the Hub answered {status}; {advice}")))
             }
             downloaded => downloaded?,
         }
@@ -39,4 +50,17 @@ pub fn file(source: &str, cache: &Cache) -> Result<RowFile> {
         Ok(RowFile::read(&target, source)?.rows().map(drop)?)
     })?;
     Ok(RowFile::read(&entry.path.join("rows"), source)?)
+}
+
+/// From the environment, or where `hf auth login` saves it.
+fn token() -> Option<String> {
+    let home = env::var_os("HF_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache/huggingface")));
+    let saved = home.and_then(|home| fs::read_to_string(home.join("token")).ok());
+    env::var("HF_TOKEN")
+        .into_iter()
+        .chain(saved)
+        .map(|token| token.trim().to_owned())
+        .find(|token| !token.is_empty())
 }

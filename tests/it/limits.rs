@@ -150,9 +150,10 @@ impl Load {
         one_core.set(rustix::thread::sched_getcpu());
         rustix::thread::sched_setaffinity(None, &one_core).unwrap();
         // Each in a session of its own, since the kernel may share a core out by session.
+        // Ctrl-C does not reach it there, so it watches for the end of the tests.
         let spin = |_| {
             fixbay_sandboxes::host::command("setsid")
-                .args(["sh", "-c", "while :; do :; done"])
+                .args(["sh", "-c", "while kill -0 $PPID; do :; done"])
                 .spawn()
                 .unwrap()
         };

@@ -1,6 +1,5 @@
 //! fixbay as its users meet it: the real binary, real Go and pytest, and real sandboxes.
 
-mod ahead;
 mod cases;
 mod client;
 mod clients;
@@ -9,6 +8,7 @@ mod debugging;
 mod editor;
 mod environments;
 mod episodes;
+mod formats;
 mod grading;
 mod harness;
 mod http;

@@ -196,6 +196,7 @@ fn a_servers_quirks_are_not_held_against_its_model() {
         json!({ "choices": [{ "message": { "content": "" }, "finish_reason": "error" }] });
     let (url, requests) = scripted(vec![
         reply("", &[call("edit file<|end|>", "{}")]),
+(200, json!({ "choices": [{ "message": { "tool_calls": [call("submit", "{}")] }, "finish_reason": "length" }] }).to_string().into()),
         failure(500, "Context size has been exceeded."),
         reply("", &[fix()]),
         (200, aborted.to_string().into()),
@@ -206,8 +207,9 @@ fn a_servers_quirks_are_not_held_against_its_model() {
     let result = &folder.results()[0];
     assert_eq!(
         (&result["ended"], &result["turns"], &result["reward"]),
-        (&json!("submitted"), &json!(3), &json!(1))
+        (&json!("submitted"), &json!(4), &json!(1))
     );
+    assert_has(&requests.lock().unwrap()[4].to_string(), "was cut off");
     assert!(!requests.lock().unwrap()[4].to_string().contains(r#""name":"edit file"#));
 
     let uncounted = json!({ "choices": [{ "message": { "content": "Hm." } }] });

@@ -12,7 +12,14 @@ use crate::walk::{self, *};
 fn on_the_built_in_python_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
     let Some(folder) = walk::folder() else { return };
     folder
-        .run(&["verify", "--cheats", "--runs=2", "--task=_x2", "--task=_x3", "--out=fixbay-out"])
+        .run(&[
+            "verify",
+            "--cheats",
+            "--runs=2",
+            "--task=stock",
+            "--task=tally",
+            "--out=fixbay-out",
+        ])
         .succeeded();
     let results = folder.results();
     for result in &results {
@@ -474,5 +481,27 @@ fn what_the_tests_rely_on_cannot_be_changed_from_elsewhere() {
     assert_eq!(
         folder.submit(&row, &[("calc.py", &documented(10, "n + n"))], &[])["status"],
         "solved"
+    );
+}
+
+#[test]
+fn a_test_that_the_project_lets_pass_on_its_second_try_passes() {
+    let Some(programs) = provisions::environment(&["pytest==9.0.1", "pytest-rerunfailures==16.1"])
+    else {
+        return;
+    };
+    let mut folder = Folder::new();
+    folder.env.push(("FIXBAY_ENV", programs.join("python").display().to_string()));
+    let test = "from calc import double\n\ntries = []\n\n\ndef test_double():\n    tries.append(1)\n    assert len(tries) == 2 and double(5) == 10\n";
+    let settings = "[pytest]\naddopts = --reruns 1 --strict-config -p no:cacheprovider\n";
+    let row = row(
+        &[("calc.py", BUGGY), ("pytest.ini", settings)],
+        &[(&[("calc.py", FIXED), ("tests/test_calc.py", test)], &[TARGET])],
+    );
+    assert_verdict(&folder.submit(&row, &[("calc.py", FIXED)], &[]), "solved", "");
+    assert_verdict(
+        &folder.submit(&row, &[("calc.py", &FIXED.replace('*', "-"))], &[]),
+        "unsolved",
+        "test_double",
     );
 }

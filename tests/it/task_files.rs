@@ -94,7 +94,7 @@ fn the_hub_is_asked_once_and_its_token_stays_with_it() {
         web_server(|_| (200, format!("{}\n{}\n", published(), calc(&[])).into()));
     let (hub, hub_requests) = web_server(move |path| match path {
         "/datasets/guildlm/go-swe-bench-v0/resolve/main/go_swe_bench_v0.jsonl" => {
-            (302, format!("{storage}/blob").into())
+            (302, format!("{}/blob", storage.replace("127.0.0.1", "localhost")).into())
         }
         "/datasets/a/b/resolve/main/data/page.jsonl" => (200, "<html>".into()),
         _ => (404, Vec::new()),

@@ -117,7 +117,12 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         let at_base = baseline::failures_at_base(kit, go, &binary.package, &report, &targets)?;
         results.push(PackageResult { package: &binary.package, report, at_base, targets });
     }
-    Ok(summarise(&built, &results, targets.len(), &kit.env.limits))
+    Ok(summarise(
+        &built,
+        &results,
+        if options.run.is_some_and(|run| run.contains('/')) { 0 } else { targets.len() },
+        &kit.env.limits,
+    ))
 }
 
 fn run_all(

@@ -110,8 +110,11 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
             shorten(if id.is_empty() { "." } else { id }, ID_BYTES)
         );
     }
+    let (skipped, broken): (Vec<_>, Vec<_>) =
+        report.broken.iter().partition(|(_, output)| output.starts_with("Skipped as a whole"));
     let broken =
-        report.broken.iter().map(|(id, output)| (format!("{id} cannot be collected"), output));
+        broken.into_iter().map(|(id, output)| (format!("{id} cannot be collected"), output));
+    let skipped = skipped.into_iter().map(|(id, output)| (id.clone(), output));
     let failed = failures.iter().map(|(id, result)| {
         let mark = marks.get(*id).map(|mark| format!(" ({mark})")).unwrap_or_default();
         (
@@ -122,8 +125,11 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let alone = report.tests.iter().filter(|(_, it)| {
         report.tests.len() == 1 && !it.outcome.is_failure() && !it.output.is_empty()
     });
-    let sections: Vec<_> =
-        broken.chain(failed).chain(alone.map(|(id, it)| (id.clone(), &it.output))).collect();
+    let sections: Vec<_> = broken
+        .chain(failed)
+        .chain(skipped)
+        .chain(alone.map(|(id, it)| (id.clone(), &it.output)))
+        .collect();
     let room = (ROOM - 1500).saturating_sub(text.len()) / sections.len().clamp(1, MAX_SHOWN);
     for (index, (title, output)) in sections.iter().take(MAX_SHOWN).enumerate() {
         let is_repeated =

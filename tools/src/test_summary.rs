@@ -141,7 +141,12 @@ fn counts(PackageResult { package, report, .. }: &PackageResult) -> String {
             .map(|(number, word)| format!("{number} {word}")),
         3,
     );
-    let counts = if counts.is_empty() { "no test ran" } else { &counts };
+    // A test passes when `run` matches none of its subtests.
+    let counts = if counts.is_empty() || ok && report.loose.contains("no tests to run") {
+        "no test ran"
+    } else {
+        &counts
+    };
     let is_cut_short = !ok && (report.crash.is_some() || report.end.is_limit());
     format!(
         "{} {package}: {counts}{}",

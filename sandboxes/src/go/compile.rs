@@ -92,7 +92,9 @@ impl Go<'_> {
                     &if pos.is_empty() { err.clone() } else { format!("{pos}: {err}") },
                 );
                 if !result.problems.iter().any(|known| known.text == text) {
-                    let in_tests = !package.for_test.is_empty() || pos.contains("_test.go:");
+                    let in_tests = !package.for_test.is_empty()
+                        || package.import_path.ends_with(".test")
+                        || pos.contains("_test.go:");
                     result.problems.push(Problem { in_tests, text });
                 }
             }

@@ -84,6 +84,8 @@ pub struct Events {
     escaped: bool,
     /// The test that output belongs to; empty outside any.
     speaker: String,
+    /// An example says what it got only after its result.
+    follows_failed_example: bool,
     tests: BTreeMap<String, TestRecord>,
     outputs: HashMap<String, Excerpt>,
     failures: Vec<(String, String)>,
@@ -99,6 +101,7 @@ impl Events {
             line: Vec::new(),
             escaped: false,
             speaker: String::new(),
+            follows_failed_example: false,
             tests: BTreeMap::new(),
             outputs: HashMap::new(),
             failures: Vec::new(),
@@ -156,7 +159,13 @@ impl Events {
         if self.keep_first_output && self.tests.len() == 1 && !self.speaker.is_empty() {
             self.first_output.push(bytes);
         }
-        if self.speaker.is_empty() {
+        if let Some((_, printed)) = self
+            .failures
+            .last_mut()
+            .filter(|(_, it)| self.follows_failed_example && it.len() < OUTPUT_BYTES)
+        {
+            *printed += &String::from_utf8_lossy(bytes);
+        } else if self.speaker.is_empty() {
             self.loose.push(bytes);
         } else if let Some(output) = self.outputs.get_mut(&self.speaker) {
             output.push(bytes);
@@ -184,6 +193,7 @@ impl Events {
         let (top, is_subtest) = name.split_once('/').map_or((name, false), |(top, _)| (top, true));
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         self.speaker = if action.ends_with(':') { String::new() } else { name.into() };
+        self.follows_failed_example = action == "FAIL:" && name.starts_with("Example");
         if action.ends_with(':') {
             let output = self.outputs.remove(name);
             if action == "FAIL:" && self.failures.len() < MAX_OUTPUTS {
@@ -240,6 +250,8 @@ impl Events {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     /// `^` stands for the framing byte. The output is fed in pieces of every size.
@@ -272,6 +284,27 @@ mod tests {
         );
         assert!(!report.tests["TestÄ"].passed());
         assert_eq!(report.failures, [("TestÄ".into(), "    a_test.go:3: no\n".into())]);
+    }
+
+    #[test]
+    fn a_failed_example_keeps_what_it_got() {
+        let report = read(
+            "^=== RUN   ExampleA\n^--- FAIL: ExampleA (0.00s)\ngot:\n1\nwant:\n2\n^=== NAME\n^FAIL\n",
+        );
+        assert_eq!(report.failures, [("ExampleA".into(), "got:\n1\nwant:\n2\n".into())]);
+    }
+
+    proptest::proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) })]
+
+    #[test]
+    fn no_noise_makes_a_failed_test_pass(
+    before in "(\\^|=== |--- |RUN |PASS: |FAIL: |SKIP: |PAUSE |TestA|Example|/|\n|panic: |\x1b|\x0f|é| ){1,40}",
+    after in "(\\^|=== |--- |RUN |PASS: |CONT |TestA|/|\n|\x1b| ){0,40}",
+    ) {
+    let report = read(&format!("{before}^--- FAIL: TestA (0.00s)\n{after}"));
+    assert!(!report.tests["TestA"].passed());
+    }
     }
 
     #[test]

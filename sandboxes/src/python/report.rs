@@ -152,7 +152,11 @@ impl Events {
         let (mut order, mut running, mut is_complete) = (Vec::new(), None, false);
         for event in self.events {
             match event {
-                Event::Start { id } => running = Some(id),
+                Event::Start { id } => {
+                    // One that is started again is being retried.
+                    let unfinished = running.replace(id.clone()).filter(|earlier| *earlier != id);
+                    tests.extend(unfinished.map(|id| (id, TestResult::default())));
+                }
                 Event::Finish { id, result } => {
                     running = None;
                     order.push(id.clone());

@@ -20,6 +20,9 @@ if __name__ == "__main__":
 import pytest
 
 MAX_OUTPUT = 8000
+SKIPPED = "Skipped as a whole. "
+# pytest's statuses for an interruption, and for an error of its own.
+CUT_SHORT = (2, 3)
 
 Emit = Callable[[Dict[str, Any]], None]
 Wrapper = Generator[None, Any, None]
@@ -41,6 +44,10 @@ def shorten(text: str) -> str:
 
 def printed(report: Any) -> str:
     return "".join(f"\n{title}:\n{text.rstrip()}" for title, text in report.sections)
+
+
+def reason(skipped: Any) -> str:
+    return str(skipped.longrepr[-1] if isinstance(skipped.longrepr, tuple) else skipped.longrepr)
 
 
 class Recorder:
@@ -66,7 +73,12 @@ class Recorder:
         return next((place for place in places if place is not None), None)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any, args: List[str]) -> None:
+    def pytest_load_initial_conftests(
+        self, early_config: Any, parser: Any, args: List[str]
+    ) -> None:
+        # From pytest 9, strict settings refuse to override what no plugin declares.
+        if not early_config.pluginmanager.has_plugin("cacheprovider"):
+            parser.addini("cache_dir", "")
         # Workers would collect every test in the files, out of this plugin's sight.
         if early_config.pluginmanager.has_plugin("xdist"):
             args.extend(["-n0", "--dist=no"])
@@ -81,7 +93,7 @@ class Recorder:
             report = outcome.get_result()
             report.result = [node for node in report.result if self.leads_to_a_test(node)]
             if not report.passed:
-                output = shorten(report.longreprtext) if report.failed else "skipped as a whole"
+                output = shorten(report.longreprtext) if report.failed else SKIPPED + reason(report)
                 self.emit({"event": "broken", "id": self.name(collector), "output": output})
 
     def leads_to_a_test(self, node: Any) -> bool:
@@ -109,6 +121,8 @@ class Recorder:
 
     def pytest_runtest_logfinish(self) -> None:
         reports = self.reports
+        if any(report.outcome == "rerun" for report in reports):
+            return
         own = [report for report in reports if not hasattr(report, "context")]
         failed = [report for report in reports if report.failed]
         skipped = [report for report in own if report.skipped]
@@ -120,13 +134,13 @@ class Recorder:
             outcome = "xfailed" if skipped else "xpassed"
         elif skipped:
             outcome = "skipped"
-            reason = skipped[0].longrepr
-            output = str(reason[-1] if isinstance(reason, tuple) else reason)
+            output = reason(skipped[0])
         elif any(report.when == "call" and report.passed for report in own):
             outcome = "passed"
             output = printed(own[-1]) if self.is_alone else ""
         else:
-            outcome = "unfinished"
+            # A plugin is about to try it again. If none does, it is seen to have started only.
+            return
         result = {
             "outcome": outcome,
             "output": shorten(output.strip("\n")),
@@ -161,7 +175,8 @@ def main() -> None:
     sys.path.insert(0, os.getcwd())
     sys.argv = [os.path.join(os.path.dirname(pytest.__file__), "__main__.py")] + order["arguments"]
     status = pytest.main(order["arguments"], plugins)
-    emit({"event": "end"})
+    if status not in CUT_SHORT:
+        emit({"event": "end"})
     sys.exit(status)
 
 

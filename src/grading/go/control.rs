@@ -3,7 +3,11 @@
 //! It runs in sandboxes of its own after the submission's have ended, so a submission cannot make
 //! it fail.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use anyhow::Result;
+use fixbay_sandboxes::RepoPath;
 
 use fixbay_sandboxes::go::TestReport;
 
@@ -15,6 +19,27 @@ use crate::prepare::Prepared;
 
 const TRIES: usize = 5;
 
+/// The gold's tests by package, built once for all of a task's submissions in this process.
+#[derive(Default)]
+pub struct Controls(Mutex<BTreeMap<RepoPath, Arc<Suite>>>);
+
+impl Controls {
+    fn suite(&self, prepared: &Prepared, package: &RepoPath) -> Result<Arc<Suite>> {
+        let (key, mut known) =
+            (Key::of(prepared)?, self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(suite) = known
+            .get(package)
+            .filter(|suite| suite.built.exist() && suite.binary(package).is_some())
+        {
+            return Ok(suite.clone());
+        }
+        let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
+        let suite = Arc::new(Suite::build(bench, key, &[package.clone()].into())?);
+        known.insert(package.clone(), suite.clone());
+        Ok(suite)
+    }
+}
+
 /// Whether the load on this machine is enough to explain every failure in a run.
 pub fn load_explains(prepared: &Prepared, run: &Run) -> Result<bool> {
     let &Run { folder, expected, ref report } = run;
@@ -25,9 +50,7 @@ pub fn load_explains(prepared: &Prepared, run: &Run) -> Result<bool> {
     if failed.is_empty() && expected.unmet(report).next().is_some() {
         return Ok(false);
     }
-    let key = Key::of(prepared)?;
-    let bench = Bench::new(prepared, key.with_tests(key.fixed(&prepared.tree()?)))?;
-    let suite = Suite::build(bench, Key::of(prepared)?, &[folder.clone()].into())?;
+    let suite = Key::of(prepared)?.controls.suite(prepared, folder)?;
     let Some(binary) = suite.binary(folder) else { return Ok(false) };
     if failed.is_empty() {
         // What failed lies outside the tests, as a leak check does.

@@ -8,6 +8,7 @@ use fixbay_tools::go::{is_test, target, test_functions};
 use serde::Serialize;
 
 use super::bugs::Targets;
+use super::control::Controls;
 use crate::grading::{self, Bug};
 use crate::prepare::{NotNow, Prepared};
 
@@ -20,6 +21,8 @@ pub struct Key {
     fail_to_pass: Vec<String>,
     /// Empty unless the task is in CodeWalk's style.
     pub(super) bugs: Vec<Targets>,
+    #[serde(skip)]
+    pub(super) controls: Controls,
 }
 
 impl Key {
@@ -29,7 +32,14 @@ impl Key {
         tests: BTreeMap<RepoPath, String>,
         fail_to_pass: Vec<String>,
     ) -> Self {
-        Self { packages, gold, tests, fail_to_pass, bugs: Vec::new() }
+        Self {
+            packages,
+            gold,
+            tests,
+            fail_to_pass,
+            bugs: Vec::new(),
+            controls: Controls::default(),
+        }
     }
 
     pub fn of(prepared: &Prepared) -> Result<&Self> {
@@ -70,6 +80,7 @@ impl Key {
                 .collect(),
             fail_to_pass: Vec::new(),
             bugs,
+            controls: Controls::default(),
         })
     }
 

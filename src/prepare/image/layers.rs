@@ -95,3 +95,65 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Err(_) => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    /// Names go into the header as they are, since the builder refuses the bad ones.
+    fn archive(entries: &[(u8, String, String)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (kind, path, target) in entries {
+            let mut header = tar::Header::new_old();
+            header.set_entry_type(
+                [EntryType::Regular, EntryType::Directory, EntryType::Symlink, EntryType::Link]
+                    [*kind as usize],
+            );
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
+            header.set_mode(0o777);
+            header.set_size(0);
+            header.set_cksum();
+            builder.append(&header, io::empty()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    fn layers() -> impl Strategy<Value = Vec<Vec<(u8, String, String)>>> {
+        // No path climbs further than the test's own folder.
+        let path = r"(\.\./)?((a|b|beside)/){0,2}(a|b|beside|kept|\.wh\.a|\.wh\.kept|\.wh\.\.\.|\.wh\.\.wh\.\.opq)";
+        prop::collection::vec(
+            prop::collection::vec((0..4u8, path, r"a|b|\.\.|\.\./beside|\.\./beside/kept"), 1..6),
+            1..4,
+        )
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) })]
+
+        #[test]
+        fn no_layer_changes_anything_beside_the_image(layers in layers()) {
+            let own = tempfile::tempdir().unwrap();
+            let work = own.path().join("1/2/3/4/5/6");
+            let (root, beside, file) = (work.join("root"), work.join("beside"), work.join("layer.tar"));
+            [&root, &beside].into_iter().try_for_each(fs::create_dir_all).unwrap();
+            fs::write(beside.join("kept"), "kept").unwrap();
+            let look = || {
+                let found = host::walk_metadata(&beside).map(|it| (it.len(), it.permissions(), it.modified().ok(), std::os::unix::fs::MetadataExt::uid(&it)));
+                found.collect::<Vec<_>>()
+            };
+            let before = look();
+            for (number, entries) in layers.iter().enumerate() {
+                let layer = work.join(number.to_string());
+                fs::write(&file, archive(entries)).unwrap();
+                if unpack(&file, "tar", &layer).is_ok() {
+                    stack(&layer, &root).unwrap();
+                }
+            }
+            prop_assert_eq!(look(), before);
+        }
+    }
+}

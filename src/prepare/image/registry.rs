@@ -109,10 +109,18 @@ impl Registry {
                     self.wait_asked_for(url)
                 }
                 Error::ServerError { code: 500.., .. } | Error::RequestError(_) => None,
-                Error::UnauthorizedError { .. } | Error::AuthenticationFailure(_) => {
+                // oci-client hides a token server's failure, and goes on without a token.
+                Error::UnauthorizedError { .. } if tries < ATTEMPTS && self.token().is_err() => {
+                    None
+                }
+                Error::UnauthorizedError { .. } => {
                     bail!(NotNow(format!(
-                        "{} has no such image, or wants a login; check the name, or run docker login",
-                        self.image.registry()
+                        "{} has no such image, or wants a login; check the name, or run docker login{}",
+                        self.image.registry(),
+                        self.token()
+                            .err()
+                            .map(|cause| format!(" (its token server: {cause})"))
+                            .unwrap_or_default()
                     )))
                 }
                 Error::RegistryError { .. }
@@ -128,6 +136,14 @@ impl Registry {
                     "the registry's rate limit lasts another {} min; run docker login, or pass --image-mirror",
                     wait.as_secs() / 60
                 );
+            } else if tries == ATTEMPTS
+                && (has_code(OciErrorCode::Toomanyrequests)
+                    || matches!(error, Error::ServerError { code: 429, .. }))
+            {
+                // Docker Hub's limit lasts hours, and it does not say how many.
+                bail!(
+                    "the registry's rate limit is reached; run docker login, or pass --image-mirror"
+                );
             } else if tries == ATTEMPTS {
                 bail!(error);
             }
@@ -135,16 +151,15 @@ impl Registry {
         }
     }
 
+    fn token(&self) -> Result<Option<String>, Error> {
+        self.runtime.block_on(self.client.auth(&self.image, &self.auth, RegistryOperation::Pull))
+    }
+
     /// oci-client keeps an answer's headers to itself, so they are asked for again. Such a request
     /// does not count against a rate limit.
     fn wait_asked_for(&self, url: &str) -> Option<Duration> {
-        let token = self.runtime.block_on(self.client.auth(
-            &self.image,
-            &self.auth,
-            RegistryOperation::Pull,
-        ));
         let is_own =
             url::Url::parse(url).is_ok_and(|url| url.authority() == self.image.resolve_registry());
-        download::retry_after(url, token.ok().flatten().as_deref().filter(|_| is_own))
+        download::retry_after(url, self.token().ok().flatten().as_deref().filter(|_| is_own))
     }
 }

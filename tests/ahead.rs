@@ -1,13 +1,31 @@
 //! Work done while the agent thinks: that it is used, gives way, and changes nothing.
+//!
+//! It needs idle cores, so these tests are a program of their own, and take turns.
+
+#[allow(dead_code)]
+#[path = "it/client.rs"]
+mod client;
+#[allow(dead_code)]
+#[path = "it/harness.rs"]
+mod harness;
+#[allow(dead_code)]
+#[path = "it/provisions.rs"]
+mod provisions;
 
 use std::fs;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::harness::*;
+
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A server whose log says what it has done ahead.
 fn serve(folder: &Folder, mut command: Command) -> Client {
@@ -25,8 +43,7 @@ fn times_done(folder: &Folder, tool: &str) -> usize {
 }
 
 fn prepared(row: &Value) -> (Folder, Client) {
-    // Other tests' work would take its lanes.
-    let folder = Folder::with_own_cache();
+    let folder = Folder::new();
     assert_eq!(folder.finding(&["prepare"], row)["status"], "valid");
     let client = serve(&folder, folder.command(&["serve", "tasks.jsonl"]));
     (folder, client)
@@ -38,6 +55,7 @@ fn write(client: &mut Client, path: &str, text: &str) {
 
 #[test]
 fn a_result_is_handed_over_once_and_only_for_the_files_that_it_is_of() {
+    let _turn = turn();
     let (folder, mut client) = prepared(&calc(&[(
         "clock_test.go",
         &test("fmt time", "TestClock", "fmt.Println(time.Now().UnixMicro(), Double(5))"),
@@ -56,31 +74,43 @@ fn a_result_is_handed_over_once_and_only_for_the_files_that_it_is_of() {
     assert_eq!(ask(&mut client, json!({ "run": "Clock", "packages": "./..." })), (true, 10));
     assert_eq!(ask(&mut client, json!({ "run": "Clock" })), (false, 10));
 
-    eventually("the grader builds ahead", || times_done(&folder, "submit") == 1);
+    eventually("the grader compiles ahead", || times_done(&folder, "submit") == 1);
     write(&mut client, "calc.go", &FIXED.replace('*', "-"));
     assert_has(&client.call("submit", json!({})), "Not solved");
 }
 
 #[test]
-fn hidden_tests_are_built_ahead_and_never_run() {
-    let marker = format!("1.0{}", std::process::id());
-    let mut row = calc(&[]);
-    row["tests"]["slow_test.go"] =
-        test("os/exec", "TestSlow", &format!("exec.Command(\"sleep\", {marker:?}).Run()")).into();
+fn nothing_of_the_hidden_tests_is_touched_before_submit() {
+    let _turn = turn();
+    let (package, mut row) = (format!("secret{}", std::process::id()), calc(&[]));
+    row["packages"] = json!([package]);
+    row["tests"] = json!({ format!("{package}/hidden_test.go"): test("example.com/calc", "TestDouble", "if calc.Double(5) != 10 { t.Fail() }") });
     let (folder, mut client) = prepared(&row);
     write(&mut client, "calc.go", FIXED);
-    client.call("go_build", json!({}));
-    eventually("the grader builds ahead", || {
-        assert_eq!(processes_with(&marker), 0);
+    eventually("the grader compiles ahead", || {
+        assert_eq!(processes_with(&package), 0);
         times_done(&folder, "submit") == 1
     });
     let submitted = client.begin("tools/call", json!({ "name": "submit" }));
-    eventually("the hidden tests run", || processes_with(&marker) == 1);
+    eventually("the hidden tests are built", || processes_with(&package) > 0);
     assert_has(&client.wait(submitted).unwrap().to_string(), "Solved");
 }
 
 #[test]
+fn a_graded_run_that_the_agent_could_have_watched_is_made_again() {
+    let _turn = turn();
+    let Some(python) = provisions::pytest() else { return };
+    let folder = Folder::new();
+    let mut client = serve(&folder, folder.command(&["serve", "--task=spans", "--env", &python]));
+    write(&mut client, "more.py", "MORE = 1\n");
+    eventually("the grader runs ahead", || times_done(&folder, "submit") == 1);
+    client.call("py_test_visible", json!({ "tests": ["tests"] }));
+    eventually("it runs again", || times_done(&folder, "submit") == 2);
+}
+
+#[test]
 fn work_ahead_gives_way_to_an_edit_and_to_anyone_who_waits() {
+    let _turn = turn();
     let (folder, mut client) = prepared(&calc(&[]));
     let [ahead, awaited] = [300, 301].map(|seconds| format!("{seconds}.{}", std::process::id()));
     let sleeps = |marker: &str| {
@@ -172,13 +202,14 @@ fn same_as_the_plain_path(folder: &Folder, selection: &[&str], every: usize) {
 /// `SELECTION='FILE --repos=DIR --task=ID'` tries all variants of other tasks.
 #[test]
 fn cheats_and_honest_fixes_fare_as_on_the_plain_path() {
+    let _turn = turn();
     if let Ok(selection) = std::env::var("SELECTION") {
         let mut folder = Folder::new();
         (folder.cache, folder.env) = (std::env::var_os("FIXBAY_CACHE").unwrap().into(), Vec::new());
         return same_as_the_plain_path(&folder, &selection.split(' ').collect::<Vec<_>>(), 1);
     }
-    same_as_the_plain_path(&Folder::with_own_cache(), &["--task=book"], 6);
+    same_as_the_plain_path(&Folder::new(), &["--task=book"], 5);
     if let Some(python) = crate::provisions::pytest() {
-        same_as_the_plain_path(&Folder::with_own_cache(), &["--task=spans", "--env", &python], 10);
+        same_as_the_plain_path(&Folder::new(), &["--task=spans", "--env", &python], 10);
     }
 }
