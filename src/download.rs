@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
@@ -101,4 +102,14 @@ pub fn wait_in(header: &str) -> Option<Duration> {
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .or_else(until)
+}
+
+/// A downloaded file's bytes, if they are the pinned ones.
+pub fn read_pinned(file: &Path, name: &str, checksum: &str) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(file)?;
+    let found = hex::encode(Sha256::digest(&bytes));
+    if found != checksum {
+        bail!("{name} has SHA-256 {found}, not {checksum}; it was not used");
+    }
+    Ok(bytes)
 }

@@ -4,10 +4,11 @@
 //! lane. Work ahead borrows one from the other end, and gives it up as soon as it is taken.
 
 use std::fs::{self, File};
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fixbay_sandboxes::host;
+use parking_lot::Mutex;
 
 use crate::cache::Cache;
 

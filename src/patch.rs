@@ -23,26 +23,35 @@ pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
     between(&tree.pristine(), tree)
 }
 
-/// The patch from one tree to another of the same base.
+/// The patch from one tree to another of the same base. It is always UTF-8, so that JSON can carry it.
 pub fn between(old: &Worktree, new: &Worktree) -> Result<Vec<u8>> {
-    let mut patch = Vec::new();
-    for_each_line(old, new, |origin, content| {
-        patch.extend(matches!(origin, '+' | '-' | ' ').then_some(origin as u8));
-        patch.extend(content);
-    })?;
-    Ok(patch)
+    let written = |as_binary| {
+        let mut patch = Vec::new();
+        for_each_line(old, new, as_binary, |origin, content| {
+            patch.extend(matches!(origin, '+' | '-' | ' ').then_some(origin as u8));
+            patch.extend(content);
+        })
+        .map(|()| patch)
+    };
+    written(false)
+        .and_then(|text| if str::from_utf8(&text).is_ok() { Ok(text) } else { written(true) })
 }
 
 /// How many lines the changes add and remove.
 pub fn changed_lines(tree: &Worktree) -> Result<usize> {
     let mut lines = 0;
-    for_each_line(&tree.pristine(), tree, |origin, _| {
+    for_each_line(&tree.pristine(), tree, false, |origin, _| {
         lines += usize::from(matches!(origin, '+' | '-'))
     })?;
     Ok(lines)
 }
 
-fn for_each_line(old: &Worktree, new: &Worktree, mut visit: impl FnMut(char, &[u8])) -> Result<()> {
+fn for_each_line(
+    old: &Worktree,
+    new: &Worktree,
+    as_binary: bool,
+    mut visit: impl FnMut(char, &[u8]),
+) -> Result<()> {
     let objects = Odb::new()?;
     objects.add_new_mempack_backend(1)?;
     let repository = Repository::from_odb(objects)?;
@@ -66,7 +75,7 @@ fn for_each_line(old: &Worktree, new: &Worktree, mut visit: impl FnMut(char, &[u
     let diff = repository.diff_tree_to_tree(
         Some(&old),
         Some(&new),
-        Some(DiffOptions::new().show_binary(true)),
+        Some(DiffOptions::new().show_binary(true).force_binary(as_binary)),
     )?;
     Ok(diff.print(DiffFormat::Patch, |_, _, line| {
         visit(line.origin(), line.content());

@@ -46,6 +46,7 @@ pub fn read(path: &Path, bare: Setting) -> Result<Vec<Prediction>, BadInput> {
     // SWE-bench also allows one object that holds the predictions by id.
     if let [row] = rows[..]
         && let by_id = row.parse::<BTreeMap<String, &RawValue>>()?
+        && !by_id.is_empty()
         && by_id.values().all(|value| value.get().starts_with('{'))
     {
         return by_id

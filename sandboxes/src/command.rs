@@ -83,6 +83,13 @@ pub enum Mount {
     },
 }
 
+impl Mount {
+    /// Read-only, at the path that it has on the host.
+    pub fn in_place(source: PathBuf) -> Self {
+        Self::ReadOnly { target: source.display().to_string(), source }
+    }
+}
+
 /// A file to write, or to delete, after mounting and before the command starts. A submodule stands
 /// for a folder, which keeps what it already holds.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -31,7 +31,6 @@ type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
 type Gateway<'a> = &'a (dyn Fn(TcpStream) + Sync);
 
 /// Runs commands in sandboxes. It is cheap to make and to clone.
-
 #[derive(Clone)]
 pub struct Sandbox(Arc<BackEnd>);
 

@@ -4,8 +4,9 @@
 //! an episode's files. Each serves one command.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::sandbox::Launched;
 use crate::{Command, host};
@@ -35,20 +36,16 @@ impl Spares {
         command.recurs && self.is_on.load(Ordering::Relaxed)
     }
 
-    fn all(&self) -> MutexGuard<'_, Vec<(String, Instant, Launched)>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn take(&self, command: &Command) -> Option<Launched> {
         let wanted = self.are_wanted(command).then(|| shape(command))?;
-        let mut all = self.all();
+        let mut all = self.waiting.lock();
         let place = all.iter().position(|(shape, ..)| *shape == wanted)?;
         Some(all.remove(place).2).filter(Launched::is_waiting)
     }
 
     pub fn refill(&self, command: &Command, launch: impl FnOnce() -> Option<Launched>) {
         let (wanted, room) = (shape(command), 2 * host::cores());
-        let mut all = self.all();
+        let mut all = self.waiting.lock();
         if all.len() >= room && all[0].1.elapsed() > STALE {
             all.remove(0);
         }

@@ -101,12 +101,12 @@ impl Program {
         let mut child =
             command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
         drop(command);
-        let output = Arc::new(std::sync::Mutex::new(Excerpt::new(OUTPUT_BYTES)));
+        let output = Arc::new(parking_lot::Mutex::new(Excerpt::new(OUTPUT_BYTES)));
         let sink = output.clone();
         let reader = std::thread::spawn(move || {
             let mut buffer = [0; 8192];
             while let Ok(length @ 1..) = printed.read(&mut buffer) {
-                sink.lock().into_iter().for_each(|mut output| output.push(&buffer[..length]));
+                sink.lock().push(&buffer[..length]);
             }
         });
 
@@ -131,8 +131,7 @@ impl Program {
             std::thread::sleep(CHECK_PERIOD / 10);
         }
         let output =
-            without_keys(&output.lock().map(|output| output.to_string()).unwrap_or_default())
-                .replace(&guest.url, "$FIXBAY_MCP_URL");
+            without_keys(&output.lock().to_string()).replace(&guest.url, "$FIXBAY_MCP_URL");
         durable::write(&episode.folder.path().join(OUTPUT), &output)?;
 
         let last_words = shorten(output.trim().lines().last().unwrap_or("it printed nothing"), 300);

@@ -1,11 +1,11 @@
 //! Working through many tasks on several threads, with progress on standard error.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use fixbay_sandboxes::host;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 
 use crate::cli::Batch;
 use crate::idle;
@@ -72,9 +72,8 @@ impl Jobs {
         self.total.set_length(items.len() as u64);
         let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
         let failed = AtomicBool::new(false);
-        let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Ordering::Relaxed));
-        let is_over =
-            || failed.load(Ordering::Relaxed) || queue.lock().is_ok_and(|queue| queue.len() == 0);
+        let next = || queue.lock().next().filter(|_| !failed.load(Ordering::Relaxed));
+        let is_over = || failed.load(Ordering::Relaxed) || queue.lock().len() == 0;
         let when_idle = || {
             while !is_over() && !idle::stays_idle() {}
             next()
@@ -87,17 +86,14 @@ impl Jobs {
                     while let Some((index, item)) = take() {
                         let result = work(item, self);
                         failed.fetch_or(result.is_err(), Ordering::Relaxed);
-                        results
-                            .lock()
-                            .unwrap_or_else(PoisonError::into_inner)
-                            .push((index, result));
+                        results.lock().push((index, result));
                         self.total.inc(1);
                     }
                 });
             }
         });
         self.total.finish_and_clear();
-        let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut results = results.into_inner();
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }

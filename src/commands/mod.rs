@@ -5,6 +5,7 @@ mod call;
 mod config;
 mod demo;
 mod doctor;
+mod gc;
 mod grade;
 mod making;
 mod prepare;
@@ -16,6 +17,7 @@ mod serve;
 mod serve_http;
 mod shell;
 mod show;
+mod tasks;
 mod verify;
 
 use std::process::ExitCode;
@@ -23,20 +25,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use indicatif::HumanBytes;
-use serde_json::json;
 
-use crate::cli::{Batch, Cli, Command, Gc, Resumable, Single};
+use crate::cli::{Cli, Command, Resumable, Single};
 use crate::episode::Episode;
 use crate::prepare::Prepared;
 use crate::results::Attempt;
-use crate::task::Task;
 use crate::terminal::print;
 
 pub fn run(command: Command) -> Result<ExitCode> {
     let all_judged = match command {
         Command::Demo(options) => demo::run(options)?,
-        Command::Tasks(options) => list_tasks(options)?,
+        Command::Tasks(options) => tasks::run(options)?,
         Command::Prepare(options) => prepare::run(options)?,
         Command::Verify(options) => verify::run(options)?,
         Command::Serve(options) => match options.http.clone() {
@@ -57,60 +56,15 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Mine(options) => making::mine(options)?,
         Command::Compose(options) => making::compose(options)?,
         Command::Doctor(options) => doctor::run(options)?,
-        Command::Gc(options) => collect_garbage(options)?,
+        Command::Gc(options) => gc::run(options)?,
     };
     Ok(if all_judged { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn list_tasks(mut options: Batch) -> Result<bool> {
-    options.machine.settings.resolve()?;
-    let tasks = options.selection.load(&options.machine.settings)?;
-    for (task, line) in tasks.iter().zip(task_lines(&tasks)) {
-        print(match options.machine.json {
-            true => json!({ "task": task.id, "repo": task.repo(), "language": task.language().name(), "bugs": task.key.bugs(), "label": task.label, "subject": task.subject }).to_string(),
-            false => line,
-        })?;
-    }
-    Ok(true)
-}
-
-fn task_lines(tasks: &[Task]) -> Vec<String> {
-    let width = tasks.iter().map(|task| task.id.len()).max().unwrap_or(0);
-    let line = |task: &Task| {
-        format!(
-            "{:width$}  {:13}  {}",
-            task.id,
-            task.label,
-            task.subject.lines().next().unwrap_or_default()
-        )
-    };
-    tasks.iter().map(line).collect()
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<bool> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "fixbay", &mut script);
     print(String::from_utf8(script)?)?;
-    Ok(true)
-}
-
-fn collect_garbage(mut options: Gc) -> Result<bool> {
-    options.machine.settings.resolve()?;
-    options.machine.settings.sandbox().sweep();
-    let collected = options.machine.settings.open_cache()?.collect(options.max_size)?;
-    let over = if options.max_size.is_some_and(|most| collected.kept_bytes > most + (1 << 20)) {
-        ", which is in use"
-    } else {
-        ""
-    };
-    print(match options.machine.json {
-        true => serde_json::to_string(&collected)?,
-        false => format!(
-            "Freed {}. The cache holds {}{over}.",
-            HumanBytes(collected.freed_bytes),
-            HumanBytes(collected.kept_bytes)
-        ),
-    })?;
     Ok(true)
 }
 

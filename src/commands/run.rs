@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use fixbay_tools::reply::{count, list};
 use indicatif::ProgressBar;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::batch::Jobs;
@@ -77,7 +78,7 @@ pub fn run(mut options: Run) -> Result<bool> {
             sample,
             &jobs.watch(&prepared),
         )?;
-        let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tally = tally.lock();
         *tally.entry(outcome.status).or_default() += 1;
         jobs.show_tally(list(
             tally.iter().map(|(status, number)| format!("{number} {}", status.name())),

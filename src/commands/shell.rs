@@ -30,7 +30,7 @@ fn pick_task(options: &mut Single) -> Result<bool> {
     }
     // A line that wraps would spoil the list.
     let width = usize::from(console::Term::stderr().size().1).saturating_sub(3);
-    let lines = super::task_lines(&tasks)
+    let lines = super::tasks::lines(&tasks)
         .into_iter()
         .map(|line| console::truncate_str(&visible(&line), width, "…").into_owned());
     let picker = FuzzySelect::new()

@@ -5,11 +5,12 @@
 //! drops it all.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use fixbay_sandboxes::{Cancel, Changes, host};
 use fixbay_tools::{Arguments, Output, Tool};
+use parking_lot::{Condvar, Mutex};
 
 use super::state::State;
 use super::{Episode, call_tool};
@@ -51,14 +52,11 @@ struct Board {
     state: Option<State>,
     /// The tools that have run on them, for the agent or ahead of it.
     tried: Vec<&'static str>,
-
     /// Each with the time that it took.
     finished: Vec<(Job, Finished, Duration)>,
     running: Option<Running>,
-
     /// Each tool's latest arguments, since agents repeat their checks.
     habits: Vec<(&'static str, Arguments)>,
-
     /// Counts the changes of plan. A call of the agent's own is under way while `is_held`.
     version: u64,
     is_held: bool,
@@ -90,32 +88,24 @@ impl Board {
 }
 
 impl Ahead {
-    fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn wait<'a>(&self, board: MutexGuard<'a, Board>, time: Duration) -> MutexGuard<'a, Board> {
-        self.changed.wait_timeout(board, time).unwrap_or_else(PoisonError::into_inner).0
-    }
-
     pub(super) fn is_on(&self) -> bool {
         self.episode.get().is_some()
     }
 
     /// The agent is making this call.
     pub(super) fn note(&self, tool: &'static str, arguments: &Arguments) {
-        let mut board = self.board();
+        let mut board = self.board.lock();
         board.habits.retain(|(other, _)| *other != tool);
         board.habits.push((tool, arguments.clone()));
     }
 
     /// Stops all work ahead until the next [`Self::plan`], and waits until its processes are gone.
     pub(super) fn hold(&self) {
-        let mut board = self.board();
+        let mut board = self.board.lock();
         board.is_held = true;
         board.stop();
         while board.running.is_some() {
-            board = self.wait(board, CHECK_PERIOD);
+            self.changed.wait_for(&mut board, CHECK_PERIOD);
         }
     }
 
@@ -133,7 +123,7 @@ impl Ahead {
             .is_none_or(|left| left.as_secs() >= episode.prepared.limits().seconds);
         let time_left = cancel.time_left().unwrap_or(Duration::MAX);
         let is_usable = |(done, _, took): &(Job, _, Duration)| done == job && *took <= time_left;
-        let (mut board, mut announced) = (self.board(), None);
+        let (mut board, mut announced) = (self.board.lock(), None);
         while board.is_about(state.tree.changes()) {
             if let Some(place) = board.finished.iter().position(is_usable) {
                 return Some(board.finished.remove(place).1);
@@ -145,12 +135,12 @@ impl Ahead {
                 None => break,
             }
             announced.get_or_insert_with(|| idle::announce_work(&episode.prepared.cache));
-            board = self.wait(board, CHECK_PERIOD);
+            self.changed.wait_for(&mut board, CHECK_PERIOD);
         }
         drop(board);
         self.hold();
         if let Job::Call(tool, _) = job {
-            let mut board = self.board();
+            let mut board = self.board.lock();
             board.tried.push(tool);
             // The agent's code is about to run.
             let is_spoilt = |(_, finished, _): &mut (_, _, _)| matches!(finished, Finished::Grading(it) if it.ran_task_code());
@@ -171,7 +161,7 @@ impl Ahead {
         else {
             return;
         };
-        let mut board = self.board();
+        let mut board = self.board.lock();
         if state.ending.is_some() || !board.is_about(state.tree.changes()) {
             board.stop();
             board.state =
@@ -195,7 +185,7 @@ impl Ahead {
     /// For an episode that is over, or that nobody will come back to.
     pub(super) fn drop_all(&self) {
         self.hold();
-        let mut board = self.board();
+        let mut board = self.board.lock();
         (board.state, board.finished) = Default::default();
     }
 }
@@ -211,7 +201,7 @@ impl Episode {
 
     /// Returns whether there may be more to do.
     fn work_on_next_job(&self) -> bool {
-        let mut board = self.ahead.board();
+        let mut board = self.ahead.board.lock();
         let Some((tool, state)) = board.next_tool(self).zip(board.state.clone()) else {
             board.has_worker = false;
             return false;
@@ -237,7 +227,7 @@ impl Episode {
                 .map(|it| Job::Call(tool.name, it)),
             false => Some(Job::Grading),
         });
-        let mut board = self.ahead.board();
+        let mut board = self.ahead.board.lock();
         match &job {
             _ if board.version != version => return true,
             None => board.tried.push(tool.name),
@@ -262,7 +252,7 @@ impl Episode {
                 .ok()?
                 .map(Finished::Call),
         });
-        let mut board = self.ahead.board();
+        let mut board = self.ahead.board.lock();
         board.running = None;
         // What failed is left to the agent's own call, which will report it.
         if board.version == version && !cancel.is_cancelled() {
@@ -288,7 +278,7 @@ impl Episode {
             while ended.recv_timeout(CHECK_PERIOD)
                 == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
             {
-                let board = self.ahead.board();
+                let board = self.ahead.board.lock();
                 if let Some(running) =
                     board.running.as_ref().filter(|running| !running.is_awaited && lane.is_wanted())
                 {

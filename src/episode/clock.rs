@@ -1,8 +1,9 @@
 //! The time that an episode is charged for. It stands still while the agent waits through no fault
 //! of its own: for preparation, for a free core, or for a model's server to come back.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
 
 #[derive(Default)]
 pub struct Clock(Mutex<Reading>);
@@ -21,7 +22,7 @@ pub struct Pause<'a>(&'a Clock);
 impl Clock {
     /// The reading, brought up to now.
     fn read(&self) -> MutexGuard<'_, Reading> {
-        let mut reading = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reading = self.0.lock();
         if let Some(since) =
             reading.since.as_mut().map(|since| std::mem::replace(since, Instant::now()))
             && reading.pauses == 0

@@ -57,8 +57,8 @@ impl Episode {
     /// no while a call is running.
     pub fn is_over(&self) -> bool {
         match self.state.get().map(|state| state.try_lock()) {
-            Some(Ok(state)) => state.ending.or(self.spent(&state)).is_some(),
-            Some(Err(_)) => false,
+            Some(Some(state)) => state.ending.or(self.spent(&state)).is_some(),
+            Some(None) => false,
             None => self.is_out_of_time(),
         }
     }

@@ -15,7 +15,7 @@ mod trajectory;
 mod undo;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::{Cancel, SandboxError, Worktree, host};
@@ -23,6 +23,7 @@ use fixbay_tools::reply::{MAX_BYTES, clip, count};
 use fixbay_tools::{
     Arguments, Brief, Context, Effect, Linked, Output, Tool, ToolError, Toolset, Workshop,
 };
+use parking_lot::Mutex;
 
 use serde_json::Value;
 
@@ -201,7 +202,7 @@ impl Episode {
 
     /// The files as this process last saw them, unless that would mean waiting.
     pub fn tree_if_idle(&self) -> Option<Worktree> {
-        Some(self.state.get()?.try_lock().ok()?.tree.clone())
+        Some(self.state.get()?.try_lock()?.tree.clone())
     }
 
     pub fn log_turn(&self, turn: Turn) -> Result<()> {
@@ -327,7 +328,7 @@ impl Episode {
             })?,
         };
         // A tool that panicked changed nothing, since only `commit` does.
-        Locked::new(state.lock().unwrap_or_else(PoisonError::into_inner), self.folder.path())
+        Locked::new(state.lock(), self.folder.path())
     }
 
     /// Whether this process has made or read a call.

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Placement, Worktree};
+use parking_lot::MutexGuard;
 
 use super::Clock;
 use super::log::{LOG, Record};

@@ -4,11 +4,12 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fixbay_sandboxes::host;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
@@ -50,11 +51,11 @@ impl Open {
     }
 
     pub fn touch(&self) {
-        *self.last_used.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self.last_used.lock() = Instant::now();
     }
 
     fn idle_time(&self) -> Duration {
-        self.last_used.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
+        self.last_used.lock().elapsed()
     }
 }
 
@@ -84,10 +85,6 @@ impl Hosted {
         hosted
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Open>>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn hold(&self, episode: Episode, secret_hash: String) -> Arc<Open> {
         let (id, server) = (episode.folder.name(), Server::new(Arc::new(episode), self.call_limit));
         let open = Open {
@@ -96,7 +93,7 @@ impl Hosted {
             last_used: Mutex::new(Instant::now()),
             closing: Arc::default(),
         };
-        self.all().entry(id).or_insert(Arc::new(open)).clone()
+        self.open.lock().entry(id).or_insert(Arc::new(open)).clone()
     }
 
     fn load(&self, id: &str) -> Result<Option<Arc<Open>>> {
@@ -112,7 +109,7 @@ impl Hosted {
     }
 
     pub async fn find(self: &Arc<Self>, id: String) -> Result<Option<Arc<Open>>> {
-        let (held, hosted) = (self.all().get(&id).cloned(), self.clone());
+        let (held, hosted) = (self.open.lock().get(&id).cloned(), self.clone());
         match held {
             Some(open) => Ok(Some(open)),
             None => spawn_blocking(move || hosted.load(&id)).await?,
@@ -154,7 +151,7 @@ impl Hosted {
     pub async fn discard(&self, open: &Open) -> Result<()> {
         let (_closing, _turn) = (open.closing.lock().await, open.server.take_turn().await);
         let episode = open.server.episode.clone();
-        self.all().remove(&episode.folder.name());
+        self.open.lock().remove(&episode.folder.name());
         spawn_blocking(move || {
             episode.release();
             if !episode.folder.is_graded() && episode.folder.path().exists() {
@@ -168,7 +165,7 @@ impl Hosted {
 
     /// Grades what is spent or has been idle too long, and lets go of what has a verdict.
     pub fn tend(&self) {
-        let mut all = self.all();
+        let mut all = self.open.lock();
         all.retain(|_, open| {
             if open.server.is_busy() || open.closing.try_lock().is_err() {
                 open.touch();
@@ -193,7 +190,7 @@ impl Hosted {
 
     /// Waits for the calls and gradings that are under way.
     pub async fn drain(&self) {
-        let all: Vec<_> = self.all().values().cloned().collect();
+        let all: Vec<_> = self.open.lock().values().cloned().collect();
         for open in all {
             drop((open.closing.lock().await, open.server.take_turn().await));
         }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use axum::extract::{Path, Request, State};
 use axum::response::Response;
 use axum::{Router, middleware, routing};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::{CALL_LIMIT, Hosts, Refusal, answer_mcp, guard, new_secret, without_delay};
@@ -18,12 +19,6 @@ use crate::mcp::Server;
 /// Each episode by its secret.
 #[derive(Clone, Default)]
 struct Guests(Arc<Mutex<HashMap<String, Server>>>);
-
-impl Guests {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Server>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Private {
     address: SocketAddr,
@@ -35,7 +30,6 @@ pub struct Private {
 pub struct Guest {
     pub url: String,
     secret: String,
-
     guests: Guests,
 }
 
@@ -55,7 +49,7 @@ impl Private {
 
     pub fn admit(&self, episode: Arc<Episode>) -> Guest {
         let secret = new_secret();
-        self.guests.all().insert(secret.clone(), Server::new(episode, CALL_LIMIT));
+        self.guests.0.lock().insert(secret.clone(), Server::new(episode, CALL_LIMIT));
         Guest {
             url: format!("http://{}/{secret}/mcp", self.address),
             secret,
@@ -69,13 +63,13 @@ async fn answer(
     Path(secret): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let server = guests.all().get(&secret).cloned().ok_or_else(Refusal::no_episode)?;
+    let server = guests.0.lock().get(&secret).cloned().ok_or_else(Refusal::no_episode)?;
 
     Ok(answer_mcp(server, request).await)
 }
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        self.guests.all().remove(&self.secret);
+        self.guests.0.lock().remove(&self.secret);
     }
 }

@@ -11,12 +11,13 @@ mod image;
 mod python;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Base, Limits, Worktree};
 use fixbay_tools::{Kit, Language};
 use indicatif::{ProgressBar, WeakProgressBar};
+use parking_lot::Mutex;
 
 pub use self::go::{GoEnvironment, installed_go};
 use self::image::Image;
@@ -158,13 +159,13 @@ impl Prepared {
 
     pub fn step(&self, step: &str) {
         tracing::info!(task = self.task.id, step);
-        if let Some(bar) = self.progress.lock().ok().and_then(|bar| bar.upgrade()) {
+        if let Some(bar) = self.progress.lock().upgrade() {
             bar.set_message(step.to_owned());
         }
     }
 
     pub fn show_steps_on(&self, bar: &ProgressBar) {
-        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = bar.downgrade();
+        *self.progress.lock() = bar.downgrade();
     }
 }
 
@@ -186,7 +187,7 @@ impl<T> Lazy<T> {
     }
 
     fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let _turn = self.making.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.making.lock();
         match self.made.get() {
             Some(value) => Ok(value.clone()),
             None => make().map(|value| self.made.get_or_init(|| Arc::new(value)).clone()),

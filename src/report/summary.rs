@@ -20,7 +20,6 @@ pub struct Summary {
     pub caveats: Vec<String>,
     pub planned_episodes: usize,
     pub unfinished_episodes: usize,
-
     pub score: Score,
     pub pass_at: BTreeMap<usize, Estimate>,
     /// pass@1 by the benchmark's own rule.
@@ -114,7 +113,6 @@ impl Summary {
             caveats: caveats(run, &outcomes),
             planned_episodes,
             unfinished_episodes: planned_episodes - outcomes.len(),
-
             score: Score::of(run.planned.len(), &outcomes),
             pass_at: (1..=most)
                 .filter(|k| k.is_power_of_two() || [5, 10, most].contains(k))

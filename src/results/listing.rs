@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::durable::{Lines, is_still_at};
@@ -33,7 +33,7 @@ pub fn with_listing<T>(
     work: impl FnOnce(&mut Lines, &Listing) -> Result<T>,
 ) -> Result<T> {
     static LATEST: Mutex<Option<Listing>> = Mutex::new(None);
-    let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut latest = LATEST.lock();
     let listing = latest.get_or_insert_default();
     let is_known = |listing: &Listing| {
         let is_same = |file: &File| {

@@ -88,6 +88,7 @@ fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
     grade(format!("{good}\n{}", json!({ "id": "calc", "output": "" })))
         .failed(2, "p.json: line 2: a prediction needs `model_patch` or `patch`");
     grade(json!({ "patch": "" }).to_string()).failed(2, "needs `instance_id` or `task_id`");
+    grade("{}".into()).failed(2, "a prediction needs");
     grade(String::new()).failed(2, "there are no predictions");
     assert!(folder.results().is_empty());
     assert_has(
@@ -163,4 +164,19 @@ fn a_small_patch_that_unpacks_to_a_huge_file_is_the_predictions_failure() {
     folder.write_rows("p.jsonl", &[json!({ "task_id": "calc", "patch": patch })]);
     folder.run(&["grade", "tasks.jsonl", "--predictions", "p.jsonl"]).succeeded();
     assert_verdict(&folder.results()[0], "unsolved", "a changed file may have 16 MB");
+}
+
+#[test]
+fn an_episodes_patch_to_a_latin_1_file_survives_json() {
+    let folder = Folder::new();
+    let mut client = folder.serve(&calc(&[]), &["--setting=bash"]);
+    let command = r"sed -i 's/n + 2/n * 2/' calc.go; printf 'caf\351\n' > notes.txt";
+    client.call("bash", json!({ "command": command }));
+    client.call("submit", json!({}));
+    let patch = fs::read_to_string(folder.episodes()[0].join("patch.diff")).unwrap();
+    folder.write("patch", patch);
+    folder.commit("work", &[("calc.go", BUGGY)]);
+    folder.git("work", &["apply", "../patch"]);
+    assert_eq!(fs::read(folder.path("work/notes.txt")).unwrap(), b"caf\xe9\n");
+    assert_eq!(fs::read_to_string(folder.path("work/calc.go")).unwrap(), FIXED);
 }

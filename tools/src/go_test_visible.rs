@@ -1,10 +1,11 @@
 //! `go_test_visible`: run the tests that are in the tree.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport};
 use fixbay_sandboxes::{Changes, RepoPath, SandboxError, host};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -44,7 +45,7 @@ pub struct Linked(Mutex<Option<(Changes, Vec<RepoPath>, Arc<BuiltTests>)>>);
 impl Linked {
     /// Linking takes longer than most tests, and Go does not cache it.
     fn of(&self, go: Go, packages: &[RepoPath]) -> Result<Arc<BuiltTests>, SandboxError> {
-        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.0.lock();
         let built = match latest.take() {
             Some((changes, known, built))
                 if changes == *go.tree.changes()
@@ -132,7 +133,7 @@ fn run_all(
 ) -> Result<Vec<TestReport>, SandboxError> {
     let queue = Mutex::new(binaries.iter().enumerate());
     let work = || {
-        let next = || queue.lock().ok()?.next();
+        let next = || queue.lock().next();
         std::iter::from_fn(next)
             .map(|(index, binary)| (index, go.run_tests(binary, options)))
             .collect::<Vec<_>>()

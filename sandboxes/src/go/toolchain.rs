@@ -22,16 +22,12 @@ pub struct Toolchain {
 impl Toolchain {
     /// `GOROOT` in the sandbox, and the mounts that provide it.
     fn mounts(&self) -> (String, Vec<Mount>) {
-        let in_place = |folder: PathBuf| Mount::ReadOnly {
-            target: folder.display().to_string(),
-            source: folder,
-        };
         let sources = self.root.join("src");
         match sources.canonicalize() {
             // Debian splits Go in two and joins the halves with relative links.
             Ok(real) if sources.is_symlink() => {
                 let halves = [self.root.clone(), real.parent().unwrap_or(&real).into()];
-                (self.root.display().to_string(), halves.map(in_place).into())
+                (self.root.display().to_string(), halves.map(Mount::in_place).into())
             }
             _ => {
                 let target = String::from("/usr/local/go");

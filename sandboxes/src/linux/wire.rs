@@ -22,7 +22,6 @@ use crate::{Command, File, Finished, Kind, Placement};
 pub struct Request {
     pub command: Command,
     pub cgroups: Vec<Hierarchy>,
-
     /// Send back a socket that listens on the sandbox's loopback.
     pub gateway: bool,
 }

@@ -4,10 +4,11 @@
 //! it fail.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use fixbay_sandboxes::RepoPath;
+use parking_lot::Mutex;
 
 use fixbay_sandboxes::go::TestReport;
 
@@ -25,8 +26,7 @@ pub struct Controls(Mutex<BTreeMap<RepoPath, Arc<Suite>>>);
 
 impl Controls {
     fn suite(&self, prepared: &Prepared, package: &RepoPath) -> Result<Arc<Suite>> {
-        let (key, mut known) =
-            (Key::of(prepared)?, self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (key, mut known) = (Key::of(prepared)?, self.0.lock());
         if let Some(suite) = known
             .get(package)
             .filter(|suite| suite.built.exist() && suite.binary(package).is_some())

@@ -55,7 +55,7 @@ fn learn_from_gold(prepared: &Prepared, runs: usize, learnt: &mut Expected) -> R
     prepared.step("running the tests with the real fix");
     let (key, base, environment) = (Key::of(prepared)?, prepared.tree()?, prepared.go()?);
     let bench = Bench::new(prepared, key.with_tests(key.fixed(&base)))?;
-    let suite = Suite::build(bench, Key::of(prepared)?, &key.packages)?;
+    let suite = Suite::build(bench, key, &key.packages)?;
     if let Some(failure) = suite.build_failure() {
         if let Some(gap) =
             suite.built.broken.iter().find_map(|package| environment.missed_download(package))
@@ -270,7 +270,7 @@ fn learn_from_base(
     prepared.step("running the tests without the fix");
     let (key, base) = (Key::of(prepared)?, prepared.tree()?);
     let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
-    let suite = Suite::build(bench, Key::of(prepared)?, &key.packages)?;
+    let suite = Suite::build(bench, key, &key.packages)?;
     let problems = suite.bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
     found.unguessable =
         unguessable(prepared, &base, &problems.into_iter().map(|it| it.text).collect::<String>())?;

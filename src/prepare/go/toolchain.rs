@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use fixbay_sandboxes::go::Toolchain;
 use fixbay_sandboxes::host;
-use sha2::{Digest, Sha256};
 
 use crate::cache::{self, Cache, Entry, Shelf};
-use crate::download::download;
+use crate::download::{download, read_pinned};
 use crate::prepare::NotNow;
 
 /// Build errors come as structured events from this release on. An older Go counts as absent.
@@ -81,9 +80,7 @@ pub fn default_go(cache: &Cache, announce: &dyn Fn(&str)) -> Result<HeldToolchai
         let archive = folder.join("go.tar.gz");
         download(&url, None, &archive, MAX_ARCHIVE_BYTES)
             .context("Go 1.24 or later is not on PATH")?;
-        let bytes = fs::read(&archive)?;
-        let found = hex::encode(Sha256::digest(&bytes));
-        ensure!(found == checksum, "{url} has SHA-256 {found}, not {checksum}; it was not used");
+        let bytes = read_pinned(&archive, &url, &checksum)?;
         tar::Archive::new(flate2::read::GzDecoder::new(&bytes[..])).unpack(folder)?;
         Ok(fs::remove_file(archive)?)
     })?;

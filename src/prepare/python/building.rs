@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use fixbay_sandboxes::python::{Python, PythonEnv};
 use fixbay_sandboxes::{Cancel, FILE_DATE, Limits, Mount, Sandbox, host};
 use jiff::Timestamp;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::index::Index;
 use super::{Interpreter, Source, requirements};
 use crate::cache::{self, Entry, Shelf};
+use crate::download::read_pinned;
 use crate::prepare::{NotNow, Prepared, base};
 
 const SCRIPT: &str = include_str!("install.py");
@@ -157,11 +157,7 @@ fn install(
     let headers = ["/usr/include".into(), interpreter.program.with_file_name("../include")];
     let headers: std::collections::BTreeSet<PathBuf> =
         headers.iter().flat_map(|it: &PathBuf| it.canonicalize()).collect();
-    command.mounts.extend(
-        headers
-            .into_iter()
-            .map(|source| Mount::ReadOnly { target: source.display().to_string(), source }),
-    );
+    command.mounts.extend(headers.into_iter().map(Mount::in_place));
 
     let done = env.sandbox.capture_with_gateway(&command, &|stream| drop(index.serve(stream)))?;
     tracing::debug!(output = done.stderr);
@@ -195,10 +191,8 @@ fn uv(prepared: &Prepared, index: &Index) -> Result<(PathBuf, Option<Entry>)> {
     let (_, name, checksum) = pinned.context("install uv; none is pinned for this processor")?;
     let entry = prepared.cache.entry(Shelf::Toolchains, &cache::key(checksum), |folder| {
         prepared.step("downloading uv");
-        let wheel =
-            fs::read(index.file("uv", name).context("uv is not on PATH")?.path.join("file"))?;
-        let found = hex::encode(Sha256::digest(&wheel));
-        ensure!(found == checksum, "{name} has SHA-256 {found}, not {checksum}; it was not used");
+        let wheel = index.file("uv", name).context("uv is not on PATH")?;
+        let wheel = read_pinned(&wheel.path.join("file"), name, checksum)?;
         let mut archive = zip::ZipArchive::new(io::Cursor::new(wheel))?;
         let version = name.split('-').nth(1).unwrap_or_default();
         let mut program =

@@ -6,10 +6,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use url::Url;
@@ -50,8 +51,7 @@ impl<'a> Index<'a> {
             self.url.join(&format!("{package}/"))?.as_str(),
             &format!("{JSON}, text/html;q=0.1"),
         )?;
-        let (url, mut files) =
-            (Url::parse(&url)?, self.files.lock().unwrap_or_else(PoisonError::into_inner));
+        let (url, mut files) = (Url::parse(&url)?, self.files.lock());
         let mut relink = |link: &str| {
             let Ok(mut file) = url.join(link) else { return String::new() };
             let checksum = file.fragment().map(|it| format!("#{it}")).unwrap_or_default();
@@ -100,7 +100,7 @@ impl<'a> Index<'a> {
     /// Downloads one of a package's files, for fixbay's own use.
     pub fn file(&self, package: &str, name: &str) -> Result<Entry> {
         self.page(package)?;
-        let files = self.files.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let files = self.files.lock().clone();
         self.fetch(
             files
                 .iter()
@@ -153,7 +153,7 @@ impl<'a> Index<'a> {
                 Some((kind, page.len() as u64, Box::new(io::Cursor::new(page))))
             }
             ["", "files", number, name] => {
-                let listed = |number: usize| self.files.lock().ok()?.get(number).cloned();
+                let listed = |number: usize| self.files.lock().get(number).cloned();
                 let Some(mut url) = number.parse().ok().and_then(listed) else { return Ok(None) };
                 if name.ends_with(".metadata") {
                     url.set_path(&format!("{}.metadata", url.path()));

@@ -137,13 +137,12 @@ impl Interpreter {
         env.extend(
             self.user_base.iter().map(|base| ("PYTHONUSERBASE".into(), base.display().to_string())),
         );
-        let in_place =
-            |source: PathBuf| Mount::ReadOnly { target: source.display().to_string(), source };
+
         Source {
             identity: format!("{:?} {dates:?}", self.program),
             installation: Installation {
                 program: self.program.display().to_string(),
-                mounts: folders.into_iter().map(in_place).collect(),
+                mounts: folders.into_iter().map(Mount::in_place).collect(),
                 env,
                 ..Installation::default()
             },
