@@ -92,6 +92,10 @@ impl Ahead {
         self.episode.get().is_some()
     }
 
+    pub(super) fn is_grading(&self) -> bool {
+        self.board.lock().running.as_ref().is_some_and(|running| running.job == Job::Grading)
+    }
+
     /// The agent is making this call.
     pub(super) fn note(&self, tool: &'static str, arguments: &Arguments) {
         let mut board = self.board.lock();

@@ -106,6 +106,10 @@ impl Episode {
     }
 
     pub(super) fn judge(&self, state: &State, cancel: &Cancel) -> Result<Verdict> {
+        if self.ahead.is_grading() && !grading::HeadStart::would_serve(&self.prepared, &state.tree)?
+        {
+            self.ahead.hold();
+        }
         let head_start = match self.ahead.claim(self, state, &Job::Grading, cancel) {
             Some(Finished::Grading(head_start)) => Some(*head_start),
             _ => None,

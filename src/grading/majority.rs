@@ -1,17 +1,18 @@
 //! When a run is repeated.
 //!
-//! A test that watches the clock can fail because others held the cores, and only then is a failure
-//! tried again. A majority must overturn it, so that a racy wrong fix gains little.
+//! A test that watches the clock can fail because others held the cores, and an old test can be
+//! flaky too rarely for `verify` to see. Only such failures are tried again. A majority must overturn
+//! them, so that a racy wrong fix gains little.
 
 use anyhow::Result;
 use fixbay_sandboxes::End;
 
-/// A failure on a starved machine stands once this many runs agree.
+/// A doubtful failure stands once this many runs agree.
 const MAJORITY: usize = 3;
 
-/// Whether a busy machine could be why a run failed.
-pub fn is_doubtful(starved: bool, end: End) -> bool {
-    starved && !end.is_limit() && !end.is_success()
+/// Whether a run failed in a way that `has_excuse` could explain. Nothing excuses a limit.
+pub fn is_doubtful(has_excuse: bool, end: End) -> bool {
+    has_excuse && !end.is_limit() && !end.is_success()
 }
 
 /// Every run that a steady answer took. The deciding one is last.

@@ -152,6 +152,12 @@ impl HeadStart {
         })
     }
 
+    /// Whether it is worth waiting for. This does read the answer key, so it is asked only to grade.
+    pub fn would_serve(prepared: &Prepared, submission: &Worktree) -> Result<bool> {
+        Ok(prepared.task.language() == Language::Go
+            || python::RunsAhead::would_serve(prepared, submission)?)
+    }
+
     /// Then an agent that has since run code could know how it went, and try until it was lucky.
     pub fn ran_task_code(&self) -> bool {
         self.go.is_none()

@@ -101,12 +101,12 @@ impl Block {
     /// Its file among `wanted`: by its tag, and where that leaves a choice, by the names that it declares.
     pub fn file<'a>(&self, wanted: &'a [RepoPath], tree: &Worktree) -> Option<&'a RepoPath> {
         let tag = self.tag.as_deref().map(|tag| tag.trim_start_matches("./"));
-        let fits: [&dyn Fn(&RepoPath, &str) -> bool; 3] = [
-            &|path, tag| path.as_str() == tag,
-            &|path, tag| {
+        let fits: [fn(&RepoPath, &str) -> bool; 3] = [
+            |path, tag| path.as_str() == tag,
+            |path, tag| {
                 tag.ends_with(&format!("/{path}")) || path.as_str().ends_with(&format!("/{tag}"))
             },
-            &|path, tag| tag.rsplit('/').next() == Some(path.name()),
+            |path, tag| tag.rsplit('/').next() == Some(path.name()),
         ];
         let by_tag = fits.map(|fits| {
             wanted.iter().filter(|path| tag.is_none_or(|tag| fits(path, tag))).collect::<Vec<_>>()

@@ -114,19 +114,18 @@ impl Grammar {
 
     pub fn parse(&self, line: &str) -> Result<Arguments, String> {
         let words = shlex::split(line);
+        let is_one_quote =
+            line.starts_with(['\'', '"']) && words.as_ref().is_some_and(|words| words.len() == 1);
+        let is_verbatim = |only: &Parameter| {
+            !(is_one_quote || line.is_empty() || line.starts_with(&format!("{}=", only.name)))
+        };
         match (serde_json::from_str(line), &self.parameters[..]) {
             (Ok(arguments), _) => Ok(arguments),
             (Err(error), _) if line.starts_with("{\"") => {
                 Err(format!("not a JSON object: {error}"))
             }
             // A command for bash has quoting of its own.
-            (_, [only])
-                if only.is_required
-                    && !(line.starts_with(['\'', '"'])
-                        && words.as_ref().is_some_and(|words| words.len() == 1))
-                    && !line.is_empty()
-                    && !line.starts_with(&format!("{}=", only.name)) =>
-            {
+            (_, [only]) if only.is_required && is_verbatim(only) => {
                 Ok(Arguments::from_iter([(only.name.clone(), line.into())]))
             }
             _ => self.assign(words.ok_or("a quote is not closed")?),

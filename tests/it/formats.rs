@@ -60,6 +60,10 @@ fn a_run_in_format_1_resumes() {
 fn an_open_episode_in_format_1_goes_on_with_all_its_files() {
     let folder = copy_of("1");
     let episode = episodes(&folder, "open").remove(0);
+    // An episode goes on in the cache that it was started with.
+    let described = fs::read_to_string(episode.join("episode.json")).unwrap();
+    let here = described.replace("/var/cache/fixbay", folder.cache.to_str().unwrap());
+    fs::write(episode.join("episode.json"), here).unwrap();
     let call = |tool, arguments: &str| {
         folder.run(&["call", episode.to_str().unwrap(), tool, arguments]).succeeded()
     };

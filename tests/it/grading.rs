@@ -144,6 +144,8 @@ fn breaking_an_old_test_or_an_importer_is_not_solved() {
     );
     assert_verdict(&result, "unsolved", "Tests fail: TestZero");
     assert_eq!([&result["regressions"], &result["bugs_fixed"]], [&json!(["TestZero"]), &json!(1)]);
+    // An old test may be flaky, so one run does not settle it.
+    assert_eq!(folder.last_account().matches("expected tests passed").count(), 3);
     let result = folder.submit(&row, &[("calc.go", FIXED), ("reset.go", "")], &[]);
     assert_verdict(&result, "unsolved", "no longer compiles in app");
     assert_eq!(result["upstream_pass"], true);

@@ -166,6 +166,12 @@ impl Folder {
         json_lines(&fs::read_to_string(self.path("fixbay-out/results.jsonl")).unwrap_or_default())
     }
 
+    /// The grader's account of the latest result.
+    pub fn last_account(&self) -> String {
+        let episode = self.results().pop().unwrap()["episode"].as_str().unwrap().to_owned();
+        fs::read_to_string(self.path(&format!("fixbay-out/{episode}/grader.txt"))).unwrap()
+    }
+
     /// The episodes' folders, oldest first as far as their names tell.
     pub fn episodes(&self) -> Vec<PathBuf> {
         let mut folders: Vec<_> = fs::read_dir(self.path("fixbay-out/episodes"))

@@ -200,6 +200,7 @@ fn bugs_are_counted_apart_and_regressions_count_only_when_strict() {
     let regressions = ["tests/test_calc.py::test_two"];
     assert_eq!(fields(&narrow, &[]), json!(["solved", 2, 2, regressions, false]));
     assert_eq!(fields(&narrow, &["--strict"]), json!(["unsolved", 2, 2, regressions, false]));
+    assert_eq!(folder.last_account().matches("== other tests").count(), 3);
 }
 
 #[test]

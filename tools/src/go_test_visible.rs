@@ -40,7 +40,9 @@ const MAX_PARALLEL: usize = 4;
 
 /// An episode's latest test binaries, with the changes and the packages that they are of.
 #[derive(Default)]
-pub struct Linked(Mutex<Option<(Changes, Vec<RepoPath>, Arc<BuiltTests>)>>);
+pub struct Linked(Mutex<Option<Link>>);
+
+type Link = (Changes, Vec<RepoPath>, Arc<BuiltTests>);
 
 impl Linked {
     /// Linking takes longer than most tests, and Go does not cache it.

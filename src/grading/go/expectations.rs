@@ -67,6 +67,12 @@ impl Package {
         })
     }
 
+    /// Whether the fix's own tests passed, and some that passed before it failed.
+    pub fn only_old_tests_fail(&self, report: &TestReport) -> bool {
+        self.unmet(report).all(|(_, test)| test.passes_at_base)
+            && report.failed_tests().any(|name| self.tests.contains_key(name))
+    }
+
     /// Files that changed during the run and do not with the gold. Rewriting a golden file to match
     /// the bug makes a test pass for real, so no canary sees it.
     pub fn rewritten<'a>(&'a self, report: &'a TestReport) -> impl Iterator<Item = &'a String> {

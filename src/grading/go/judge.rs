@@ -11,7 +11,7 @@ use super::run::{Run, named};
 use super::submission::Sides;
 use super::suite::{Bench, Suite};
 use super::{Compiled, Expected, Key, bugs};
-use crate::grading::{Failure, Status, Verdict};
+use crate::grading::{Failure, Status, Verdict, majority};
 use crate::prepare::Prepared;
 
 pub fn judge(
@@ -70,8 +70,13 @@ impl Trial<'_> {
                 let reason = format!("no tests were built for {}", named(folder));
                 return Ok(Verdict::new(Status::Unsolved, &reason));
             };
-            let reports =
-                self.suite.run(binary, expected.skip_pattern(), |run| expected.is_met_by(run))?;
+            let reports = majority::runs(
+                || self.suite.run_once(binary, expected.skip_pattern()),
+                |run| expected.is_met_by(run),
+                |run| {
+                    majority::is_doubtful(run.starved || expected.only_old_tests_fail(run), run.end)
+                },
+            )?;
             let mut tries: Vec<_> =
                 reports.into_iter().map(|report| Run { folder, expected, report }).collect();
             tries.iter().try_for_each(|run| run.describe(&mut output, limits))?;

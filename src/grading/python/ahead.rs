@@ -6,6 +6,7 @@ use anyhow::Result;
 use fixbay_sandboxes::python::PytestReport;
 use fixbay_sandboxes::{Cancel, Worktree};
 
+use super::Expected;
 use super::submission::{Settings, Sides};
 use super::suite::{Suite, is_doubtful};
 use crate::grading::Expectations;
@@ -26,15 +27,29 @@ fn if_beyond_doubt(runs: Vec<PytestReport>) -> Option<Vec<PytestReport>> {
     Some(runs).filter(|runs| !runs.last().is_some_and(is_doubtful))
 }
 
+fn stored(prepared: &Prepared) -> Result<Option<Box<Expected>>> {
+    Ok(match Expectations::stored(prepared)?.and_then(|it| it.detail) {
+        Some(Detail::Python(expected)) => Some(expected),
+        _ => None,
+    })
+}
+
+fn by_the_base(prepared: &Prepared, submission: &Worktree) -> Result<Suite> {
+    let sides = Sides::of(&prepared.task, &submission.pristine());
+    Suite::new(prepared, &sides, submission, Settings::Base)
+}
+
 impl RunsAhead {
+    /// Not if only the gold shows that one of its changes is graded, as for a change log.
+    pub fn would_serve(prepared: &Prepared, submission: &Worktree) -> Result<bool> {
+        let Some(expected) = stored(prepared)? else { return Ok(false) };
+        let graded = Suite::new(prepared, &expected.sides, submission, Settings::Base)?;
+        Ok(graded.is_same_as(&by_the_base(prepared, submission)?))
+    }
+
     pub fn of(prepared: &Prepared, submission: &Worktree, cancel: &Cancel) -> Result<Self> {
-        let Some(Detail::Python(expected)) =
-            Expectations::stored(prepared)?.and_then(|it| it.detail)
-        else {
-            return Ok(Self(None));
-        };
-        let sides = Sides::of(&prepared.task, &submission.pristine());
-        let mut suite = Suite::new(prepared, &sides, submission, Settings::Base)?;
+        let Some(expected) = stored(prepared)? else { return Ok(Self(None)) };
+        let mut suite = by_the_base(prepared, submission)?;
         suite.cancel = cancel.clone();
         let targets = suite.run_targets(&prepared.task.targets)?;
         let tests = expected.others_at_base;

@@ -19,6 +19,7 @@ pub struct Suite {
     pub tree: Worktree,
     pub dropped: Vec<String>,
     test_files: Vec<String>,
+    is_strict: bool,
     pub cancel: Cancel,
 }
 
@@ -46,7 +47,8 @@ impl Suite {
             .filter(|path| path.name().ends_with(".py"));
         let test_files =
             code.filter(|path| sides.is_for_tests(path)).map(|path| path.to_string()).collect();
-        Ok(Self { environment, tree, dropped, test_files, cancel: Cancel::default() })
+        let is_strict = prepared.settings.strict;
+        Ok(Self { environment, tree, dropped, test_files, is_strict, cancel: Cancel::default() })
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -64,19 +66,28 @@ impl Suite {
             plugin: Some((WITNESS, json!(self.test_files))),
             ..PytestOptions::default()
         };
-        self.steadily(tests, &options)
+        self.steadily(tests, &options, false)
     }
 
     /// Runs tests that are no targets. Watching each of them would take too long.
     pub fn run_others(&self, tests: &[String]) -> Result<Vec<PytestReport>> {
-        self.steadily(tests, &PytestOptions::default())
+        self.steadily(tests, &PytestOptions::default(), self.is_strict)
     }
 
     pub fn run_files(&self, files: &[String]) -> Result<PytestReport> {
         self.pytest(files, &PytestOptions::default())
     }
 
-    fn steadily(&self, tests: &[String], options: &PytestOptions) -> Result<Vec<PytestReport>> {
+    fn steadily(
+        &self,
+        tests: &[String],
+        options: &PytestOptions,
+        may_be_flaky: bool,
+    ) -> Result<Vec<PytestReport>> {
+        let is_doubtful = |run: &PytestReport| {
+            is_doubtful(run)
+                || majority::is_doubtful(may_be_flaky && run.broken.is_empty(), run.end)
+        };
         majority::runs(|| self.pytest(tests, options), |run| all_passed(run, tests), is_doubtful)
     }
 }
