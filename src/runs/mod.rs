@@ -121,7 +121,8 @@ impl RunFolder {
         }
         for task in tasks {
             // How the file was laid out makes no other task of it.
-            let mut row: Value = serde_json::from_str(task.row.get())?;
+            let mut row: Value = serde_json::from_str(task.row.get())
+                .map_err(|error| BadInput(format!("{}: {error}", task.origin)))?;
             row.sort_all_objects();
             let planned = plan
                 .tasks

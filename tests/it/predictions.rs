@@ -85,7 +85,7 @@ fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
     let good = json!({ "instance_id": "calc", "model_patch": PATCH });
     grade(format!("{good}\n{}", json!({ "task_id": "calk", "patch": "" })))
         .failed(2, "p.json: line 2: no task has the id `calk`; did you mean `calc`?");
-    grade(format!("{good}\n{}", json!({ "id": "calc", "output": "" })))
+    grade(format!("{good}\n{}", json!({ "id": "calc", "answer": "" })))
         .failed(2, "p.json: line 2: a prediction needs `model_patch` or `patch`");
     grade(json!({ "patch": "" }).to_string()).failed(2, "needs `instance_id` or `task_id`");
     grade("{}".into()).failed(2, "a prediction needs");
