@@ -155,11 +155,15 @@ impl Folder {
         self.results().pop().unwrap()
     }
 
-    /// What `verify` or `prepare` finds for one row.
+    /// What `verify` or `prepare` finds for one row. Other tests can make the machine too busy to tell.
     pub fn finding(&self, command: &[&str], row: &Value) -> Value {
         self.write_rows("tasks.jsonl", std::slice::from_ref(row));
-        let done = self.run(&[command, &["tasks.jsonl", "--json"]].concat());
-        done.lines().pop().unwrap_or_else(|| panic!("{}", done.stderr))
+        let ask = |_| {
+            let done = self.run(&[command, &["tasks.jsonl", "--json"]].concat());
+            done.lines().pop().unwrap_or_else(|| panic!("{}", done.stderr))
+        };
+        let is_settled = |finding: &Value| !finding.to_string().contains("on a busy machine");
+        (0..20).map(ask).find(is_settled).expect("the machine stayed busy")
     }
 
     pub fn results(&self) -> Vec<Value> {
@@ -335,11 +339,14 @@ pub fn json_server(
             let length = head.iter().find_map(|line| {
                 line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()
             });
-            let sent =
-                serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+            let mut sent = vec![0; length.unwrap_or(0)];
+            // The client may have been killed in mid-request.
+            if head.is_empty() || reader.read_exact(&mut sent).is_err() {
+                continue;
+            }
             let (status, body) = answer(
                 head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default(),
-                sent,
+                serde_json::from_slice(&sent).unwrap_or_default(),
             );
             let header = match status {
                 302 => format!("Location: {}\r\n", String::from_utf8_lossy(&body)),

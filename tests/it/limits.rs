@@ -1,7 +1,7 @@
 //! Code that hangs, floods, forks, hogs or lingers. Each sample has a ceiling of its own, so that a
 //! broken limit fails a test and not the machine.
 
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -150,14 +150,12 @@ impl Load {
         one_core.set(rustix::thread::sched_getcpu());
         rustix::thread::sched_setaffinity(None, &one_core).unwrap();
         // Each in a session of its own, since the kernel may share a core out by session.
-        // Ctrl-C does not reach it there, so it watches for the end of the tests.
+        // Ctrl-C does not reach it there, so it watches for the end of the tests. It must not
+        // lead a process group, or `setsid` would fork and leave it out of reach.
         let spin = |_| {
-            fixbay_sandboxes::host::command("setsid")
-                .args(["sh", "-c", "while kill -0 $PPID; do :; done"])
-                .spawn()
-                .unwrap()
+            Command::new("setsid").args(["sh", "-c", "while kill -0 $PPID; do :; done"]).spawn()
         };
-        Self((0..spinners).map(spin).collect())
+        Self((0..spinners).map(spin).map(Result::unwrap).collect())
     }
 }
 
