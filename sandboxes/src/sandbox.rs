@@ -6,8 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::{Arc, OnceLock};
-
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -169,7 +168,10 @@ impl Sandbox {
         cancel: &Cancel,
         sink: Sink,
     ) -> Result<Finished, SandboxError> {
-        self.attend(command, cancel, sink, None)
+        let (started, finished) = (Instant::now(), self.attend(command, cancel, sink, None)?);
+        let Finished { end, starved, .. } = finished;
+        tracing::debug!(time = ?started.elapsed(), ?end, starved, argv = ?command.argv, "ran");
+        Ok(finished)
     }
 
     fn launch(&self, command: &Command, gateway: bool) -> Result<Launched, SandboxError> {
