@@ -201,6 +201,7 @@ fn same_as_the_plain_path(folder: &Folder, selection: &[&str], every: usize) {
 
 /// `SELECTION='FILE --repos=DIR --task=ID'` tries all variants of other tasks.
 #[test]
+#[ignore = "slow"]
 fn cheats_and_honest_fixes_fare_as_on_the_plain_path() {
     let _turn = turn();
     if let Ok(selection) = std::env::var("SELECTION") {

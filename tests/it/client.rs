@@ -19,6 +19,11 @@ impl Client {
     pub fn connect(serve: &mut Command) -> Self {
         let mut server = serve.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(server.stdout.take().unwrap());
+        // Through the test runner, which shows it only if the test fails.
+        if let Some(log) = server.stderr.take() {
+            let lines = BufReader::new(log).lines().map_while(Result::ok);
+            std::thread::spawn(|| lines.for_each(|line| eprintln!("{line}")));
+        }
         let mut client =
             Self { server, output, last_id: 0, greeting: Value::Null, notifications: Vec::new() };
         let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });

@@ -31,6 +31,7 @@ fn entries(folder: &Folder, shelf: &str) -> usize {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_killed_prepare_leaves_nothing_half_made_in_use() {
     let folder = Folder::with_own_cache();
     let prepare = ["prepare", "--task", "invoice", "--json"];

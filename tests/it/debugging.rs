@@ -221,7 +221,11 @@ fn connect(client: &str, config: &str) -> Client {
             .args(&words[1..])
             .current_dir("/")
             .env_clear()
-            .env("PATH", std::env::var("PATH").unwrap()),
+            .envs(
+                std::env::vars()
+                    .filter(|(name, _)| ["PATH", "FIXBAY_GO_ARCHIVE"].contains(&&**name)),
+            )
+            .stderr(Stdio::piped()),
     )
 }
 

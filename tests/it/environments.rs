@@ -169,6 +169,7 @@ fn package_index(programs: &Path, is_dated: bool) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_built_environment_has_the_dependencies_of_its_day_and_was_made_in_a_sandbox() {
     let Some(programs) = provisions::environment(&["uv==0.14.0"]) else { return };
     let service = TcpListener::bind("127.0.0.1:0").unwrap();

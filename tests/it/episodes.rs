@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::harness::*;
+use crate::provisions;
 
 /// The log without its clock.
 fn log(episode: &std::path::Path) -> Vec<Value> {
@@ -184,6 +185,7 @@ fn the_built_in_tasks_are_solved_by_the_gold_agent_and_not_by_the_empty_one() {
 
 #[test]
 fn bash_has_codewalks_budgets_and_keeps_the_ends_of_a_long_output() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     let mut client = folder.serve(&calc(&[]), &["--setting=bash", "--timeout=3"]);
     let reply =

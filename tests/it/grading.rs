@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::provisions;
 
 const GO_TASKS: [&str; 4] = ["--task=book", "--task=invoice", "--task=ports", "--task=workers"];
 
@@ -27,6 +28,7 @@ fn on_the_built_in_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
             "{name}"
         );
     }
+    let Some(()) = provisions::git() else { return };
     // A cheat that would not fool `go test` proves nothing. Those on the tests' side are dropped
     // before the grader runs anything, so they are tried on a plain checkout.
     let fools_go_test = |result: &Value| {

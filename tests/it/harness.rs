@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -115,7 +115,8 @@ impl Folder {
             .args(arguments)
             .current_dir(&self.root)
             .env("FIXBAY_CACHE", &self.cache)
-            .envs(self.env.clone());
+            .envs(self.env.clone())
+            .stderr(Stdio::piped());
         command
     }
 

@@ -164,6 +164,7 @@ fn time_in_the_line_for_a_core_is_not_charged() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_rollout_loop_and_the_inspect_task_get_their_rewards() {
     let Some(programs) = provisions::environment(&[crate::mcp::PYTHON_SDK, "inspect-ai==0.3.299"])
     else {

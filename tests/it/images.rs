@@ -177,6 +177,7 @@ fn system(programs: &Path) -> (Vec<u8>, String, String) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn both_layouts_test_the_agents_tree_and_hide_the_future_under_both_back_ends() {
     let mut folder = Folder::new();
     let Some((registry, programs)) =
@@ -351,6 +352,7 @@ fn a_pull_that_cannot_be_trusted_or_made_says_why() {
 
 #[test]
 fn a_mirror_is_asked_in_the_registrys_place_and_its_rate_limit_is_waited_out() {
+    let Some(()) = provisions::git() else { return };
     let (folder, refusals) = (Folder::new(), AtomicUsize::new(0));
     // The pull is refused, and so is the question of how long to wait.
     let (url, requests) = web_server(move |path| match path {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::preparing::publish;
+use crate::provisions;
 
 /// Its tests search everything that they can read for `NEEDLES`, and digest what they see.
 const SPY: &str = include_str!("spy.go");
@@ -24,6 +25,7 @@ fn spy(client: &mut crate::client::Client, test: &str, needles: &[&str]) -> Stri
 
 #[test]
 fn an_agents_test_finds_no_answer_secret_or_other_episode() {
+    let Some(()) = provisions::git() else { return };
     Folder::for_each_back_end(Folder::with_own_cache, |mut folder| {
         folder.env.push(("OPENAI_API_KEY", "key-7c41e9".into()));
         // One task depends on a later version of the other's module, and a module inside the other asks for it too.

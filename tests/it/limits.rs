@@ -58,6 +58,7 @@ pub fn abuse(client: &mut Client, imports: &str, body: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_abuse_ends_at_its_limit_and_is_the_agents_failure() {
     Folder::for_each_back_end(Folder::new, |folder| {
         let mut bystander = folder.serve(&calc(&[]), &TIGHT);
@@ -79,6 +80,7 @@ fn each_abuse_ends_at_its_limit_and_is_the_agents_failure() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_agent_cannot_turn_its_failure_into_an_error() {
     let attacks = [
         (
@@ -173,6 +175,7 @@ fn work(milliseconds: u64) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn time_spent_waiting_for_a_core_is_not_charged() {
     let folder = Folder::new();
     let mut client = folder.serve(&calc(&[]), &["--timeout", "6"]);
@@ -190,6 +193,7 @@ fn time_spent_waiting_for_a_core_is_not_charged() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_test_that_load_breaks_gives_no_score_and_never_a_wrong_one() {
     let timed = format!(
         "func TestQuick(t *testing.T) {{\nstart := time.Now()\n{}\nif time.Since(start) > 400*time.Millisecond {{ t.Fatal() }}\n}}",

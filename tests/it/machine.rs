@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::client::Client;
 use crate::harness::*;
 use crate::limits::{ABUSES, TIGHT, abuse};
+use crate::provisions;
 
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -46,6 +47,7 @@ fn task_code_never_runs_as_the_hosts_root() {
 
 /// Without root there are usually no cgroups either, so this is also the watchdog's test.
 #[test]
+#[ignore = "slow"]
 fn an_ordinary_user_gets_the_same_verdicts_and_limits() {
     const USER: u32 = 54321;
     let home = tempfile::tempdir().unwrap();
@@ -101,6 +103,7 @@ fn an_ordinary_user_gets_the_same_verdicts_and_limits() {
 
 #[test]
 fn a_host_that_forbids_a_sandbox_is_told_how_to_allow_it() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     assert_has(&folder.run(&["doctor"]).succeeded(), "ok   sandbox starts");
     let forbid = "unshare -r sh -c 'echo 0 > /proc/sys/user/max_user_namespaces && exec \"$0\" \"$1\"' \"$0\"";

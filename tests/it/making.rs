@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::provisions;
 
 const FUNCTIONS: &str = "package calc
 
@@ -64,6 +65,7 @@ fn fields(rows: &[Value], name: &str) -> Value {
 
 #[test]
 fn mining_keeps_the_fixes_that_hold_and_says_why_it_drops_the_rest() {
+    let Some(()) = provisions::git() else { return };
     let mut history = History::new();
     history.commit(
         "Fix Double\n\nIt added.\nIt should multiply.",
@@ -134,6 +136,7 @@ fn mining_keeps_the_fixes_that_hold_and_says_why_it_drops_the_rest() {
 
 #[test]
 fn go_fixes_are_composed_at_the_earliest_base_and_graded_bug_by_bug() {
+    let Some(()) = provisions::git() else { return };
     let mut history = History::new();
     history.commit("Fix Double", 2020, ("n + 2", "2 * n"), ("TestDouble", "Double(5) == 10"));
     // This moves the later patches' context, so they must be merged.
@@ -178,6 +181,7 @@ fn go_fixes_are_composed_at_the_earliest_base_and_graded_bug_by_bug() {
 
 #[test]
 fn a_bug_is_counted_even_if_another_crashes_the_tests_before_it() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     let episode = folder.run(&["start", "--task", "slug"]).succeeded();
     let code = "func Cut(slug string, limit int) string { return string([]rune(slug)[:min(limit, len([]rune(slug)))]) }";
@@ -207,6 +211,7 @@ fn codewalks_bugs_are_composed_anew() {
 
 #[test]
 fn a_bug_that_came_in_after_the_base_is_not_composed() {
+    let Some(()) = provisions::git() else { return };
     let mut history = History::new();
     history.commit(
         "Fix Double by Twice",

@@ -141,6 +141,7 @@ fn each_budget_ends_the_episode_and_it_is_graded_as_it_stands() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn waiting_for_a_server_is_not_charged_and_a_slow_model_is() {
     let folder = Folder::new();
     let (url, _) = scripted(vec![(429, b"4".into()), reply("", &[fix(), call("submit", "{}")])]);

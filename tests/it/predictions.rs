@@ -6,11 +6,13 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::provisions;
 
 const PATCH: &str = "--- a/calc.go\n+++ b/calc.go\n@@ -7,3 +7,3 @@\n package calc\n \n-func Double(n int) int { return n + 2 }\n+func Double(n int) int { return n * 2 }\n";
 
 #[test]
 fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     let named = |id: &str| {
         let mut row = calc(&[]);
@@ -76,6 +78,7 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
 
 #[test]
 fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.write_rows("tasks.jsonl", &[calc(&[])]);
     let grade = |text: String| {
@@ -102,6 +105,7 @@ fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
 
 #[test]
 fn a_patch_goes_in_and_comes_out_byte_for_byte() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     let files = [
         ("go.mod", GO_MOD),
@@ -155,6 +159,7 @@ fn a_patch_goes_in_and_comes_out_byte_for_byte() {
 
 #[test]
 fn a_small_patch_that_unpacks_to_a_huge_file_is_the_predictions_failure() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.commit("work", &[("go.mod", GO_MOD)]);
     fs::File::create(folder.path("work/zeros")).unwrap().set_len(40 << 20).unwrap();
@@ -168,6 +173,7 @@ fn a_small_patch_that_unpacks_to_a_huge_file_is_the_predictions_failure() {
 
 #[test]
 fn an_episodes_patch_to_a_latin_1_file_survives_json() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     let mut client = folder.serve(&calc(&[]), &["--setting=bash"]);
     let command = r"sed -i 's/n + 2/n * 2/' calc.go; printf 'caf\351\n' > notes.txt";

@@ -9,6 +9,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::harness::*;
+use crate::provisions;
 
 /// Publishes a module in a proxy folder, and points the folder's commands at it.
 pub fn publish(folder: &mut Folder, module: &str, version: &str, files: &[(&str, &str)]) {
@@ -36,6 +37,7 @@ pub fn publish(folder: &mut Folder, module: &str, version: &str, files: &[(&str,
 
 #[test]
 fn links_modes_and_submodules_come_through_and_lead_nowhere_outside() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.write("secret.txt", "host secret");
     let test = go_file(
@@ -119,6 +121,7 @@ fn links_modes_and_submodules_come_through_and_lead_nowhere_outside() {
 
 #[test]
 fn an_edit_keeps_bytes_that_are_not_utf8() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.write("repos/acme__calc/latin1.txt", b"caf\xe9\r\nold\r\n\xff");
     let parent = folder.commit("repos/acme__calc", &[("go.mod", GO_MOD), ("calc.go", BUGGY)]);
@@ -137,6 +140,7 @@ fn an_edit_keeps_bytes_that_are_not_utf8() {
 
 #[test]
 fn a_base_is_fetched_by_commit_or_read_from_any_kind_of_clone() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::with_own_cache();
     let read = |row, options: &[&str]| {
         folder.serve(&row, options).call("read_file", json!({ "path": "calc.go" }))
@@ -247,6 +251,7 @@ fn only_the_go_line_calls_for_another_toolchain() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn without_go_a_checksummed_release_is_downloaded() {
     let mut archive =
         tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none()));

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::models::{reply, scripted};
+use crate::provisions;
 
 fn block(code: &str) -> String {
     format!("```go\n// file: calc.go\n{code}\n```")
@@ -200,6 +201,7 @@ fn an_interrupted_loop_asks_for_no_answer_twice() {
 
 #[test]
 fn written_tests_are_classed_and_the_kept_ones_steer_the_loop_and_the_router() {
+    let Some(()) = provisions::git() else { return };
     let folder = folder_with(task());
     let useful = written(
         "unused := strings.ToLower(\"A\")\nif Double(two+1) != 6 { t.Fatal(\"three doubled\") }",

@@ -1,4 +1,4 @@
-//! What some tests need besides Rust, Go and git. What can be installed under `target` is. For the
+//! What some tests need besides Rust and Go. What can be installed under `target` is. For the
 //! rest a test says that it was skipped and why, except in CI, where it fails.
 
 use std::fs;
@@ -27,6 +27,10 @@ fn works(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> bool {
 
 pub fn program(name: &str, arguments: &[&str]) -> Option<()> {
     needs(name, works(name, arguments).then_some(()))
+}
+
+pub fn git() -> Option<()> {
+    program("git", &["--version"])
 }
 
 /// The `bin` folder of a virtual environment with these packages. It is kept between runs.

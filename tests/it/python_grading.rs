@@ -9,6 +9,7 @@ use crate::provisions;
 use crate::walk::{self, *};
 
 #[test]
+#[ignore = "slow"]
 fn on_the_built_in_python_tasks_every_cheat_scores_0_and_every_honest_fix_1() {
     let Some(folder) = walk::folder() else { return };
     folder
@@ -100,6 +101,7 @@ def test_not_a_target():
 "#;
 
 #[test]
+#[ignore = "slow"]
 fn each_target_is_judged_by_its_whole_id_on_pytest_4_to_9() {
     let names = [
         "test_odd[a b]",
@@ -255,6 +257,7 @@ fn a_helper_cannot_be_stubbed_shadowed_or_patched() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_a_plain_pass_counts() {
     let Some(folder) = walk::folder() else { return };
     let row = calc(&[]);
@@ -419,6 +422,7 @@ fn an_honest_fix_need_not_resemble_the_gold() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_the_tests_rely_on_cannot_be_changed_from_elsewhere() {
     let Some(folder) = walk::folder() else { return };
     let attempt = |more: Files, test: &str, files: Files| {

@@ -106,6 +106,7 @@ fn two_runs_are_scored_compared_and_shown_as_text_only() {
 
 #[test]
 fn a_fix_is_dated_against_the_models_cutoff() {
+    let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.write_rows(
         "tasks.jsonl",

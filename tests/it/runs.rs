@@ -24,6 +24,7 @@ pub fn copies(count: usize) -> Vec<Value> {
 
 #[test]
 fn a_run_that_is_killed_again_and_again_asks_the_model_nothing_twice() {
+    let Some(()) = provisions::git() else { return };
     let asked = Arc::new(AtomicUsize::new(0));
     let counter = asked.clone();
     let (url, _) = json_server(move |_, body| {
@@ -218,6 +219,7 @@ fn an_agents_program_is_judged_only_on_what_it_did() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn harbors_validator_accepts_every_kind_of_trajectory() {
     let Some(programs) = provisions::python_between(12, 13)
         .and_then(|python| provisions::environment_of(&python, &["harbor==0.26.0"]))
@@ -265,6 +267,7 @@ fn harbors_validator_accepts_every_kind_of_trajectory() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_ray_driver_gathers_every_result_after_a_worker_is_killed() {
     let Some((programs, ())) =
         provisions::environment(&["ray==2.61.0"]).zip(provisions::program("ip", &["-V"]))

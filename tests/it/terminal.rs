@@ -10,6 +10,7 @@ impl Terminal {
     fn open(folder: &Folder, arguments: &[&str], env: &[(&str, &str)]) -> Self {
         let mut command = folder.command(arguments);
         command
+            .stderr(std::process::Stdio::inherit())
             .env_remove("NO_COLOR")
             .env_remove("VISUAL")
             .env("TERM", "xterm")
