@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
-use crate::BadInput;
 use crate::protocols::Saved;
 use crate::rows::{Row, RowFile};
 use crate::settings::Setting;
+use crate::{BadInput, cache};
 
 pub enum Answer {
     Patch(String),
@@ -24,6 +24,8 @@ pub struct Prediction {
     pub agent: Option<String>,
     /// The file and line that it came from.
     pub origin: String,
+    /// A digest of its row.
+    pub id: String,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +80,7 @@ fn parse(row: Row, id: Option<String>, bare: Setting) -> Result<Prediction, BadI
             answer: Answer::Saved(Saved::parse(row, bare)?),
             agent: model,
             origin: row.origin(),
+            id: cache::key(row.json.get()),
         });
     }
     let fields: Fields = row.parse()?;
@@ -88,5 +91,6 @@ fn parse(row: Row, id: Option<String>, bare: Setting) -> Result<Prediction, BadI
         answer: Answer::Patch(String::from_utf8_lossy(&patch.unwrap_or_default()).into()),
         agent: fields.model_name_or_path,
         origin: row.origin(),
+        id: cache::key(row.json.get()),
     })
 }

@@ -16,16 +16,18 @@ use crate::grading::{self, Expectations, Failure, Validity, Verdict};
 use crate::predictions::{self, Answer, Prediction};
 use crate::prepare::Prepared;
 use crate::protocols::{self, Saved};
-use crate::results::{Attempt, AttemptFolder, Effort, Outcome};
-use crate::settings::Rules;
-use crate::{BadInput, patch};
+use crate::results::{Attempt, AttemptFolder, Effort, Outcome, PredictionFile};
+use crate::settings::{Rules, Setting};
+use crate::{BadInput, cache, patch};
 
 pub fn run(mut options: Grade) -> Result<bool> {
     options.batch.machine.settings.resolve()?;
     let (mut tasks, ids) =
         options.batch.selection.load_with_ids(&options.batch.machine.settings)?;
     let mut by_task: HashMap<String, Vec<Prediction>> = HashMap::new();
-    for prediction in predictions::read(&options.predictions, options.setting)? {
+    let predictions = predictions::read(&options.predictions, options.setting)?;
+    let (file, selected) = (describe(&options, &predictions, tasks.len()), tasks.len());
+    for prediction in predictions {
         if let Answer::Saved(saved) = &prediction.answer {
             if !saved.setting.is_protocol() {
                 bail!(BadInput(format!(
@@ -48,7 +50,6 @@ pub fn run(mut options: Grade) -> Result<bool> {
         }
         by_task.entry(prediction.task.clone()).or_default().push(prediction);
     }
-    let selected = tasks.len();
     tasks.retain(|task| by_task.contains_key(&task.id));
 
     let (jobs, tasks) = Jobs::plan(&options.batch, tasks)?;
@@ -63,8 +64,12 @@ pub fn run(mut options: Grade) -> Result<bool> {
     let graded = jobs.map(work.collect(), |(prepared, sample, prediction), jobs| {
         let _bar = jobs.watch(&prepared);
         let agent = prediction.agent.unwrap_or_else(|| "predictions".into());
-        let attempt =
-            Attempt { task: prediction.task, sample: Some(sample), ..Attempt::by(&agent, false) };
+        let attempt = Attempt {
+            task: prediction.task,
+            sample: Some(sample),
+            predictions: Some(file.clone()),
+            ..Attempt::by(&agent, false)
+        };
         let (disagreement, outcome) = match prediction.answer {
             Answer::Patch(patch) => {
                 (None, grade_patch(&prepared, attempt, patch, &options.out.out)?)
@@ -89,6 +94,21 @@ pub fn run(mut options: Grade) -> Result<bool> {
         )?;
     }
     jobs.report_score(selected, &graded.into_iter().map(|(_, outcome)| outcome).collect::<Vec<_>>())
+}
+
+fn describe(options: &Grade, predictions: &[Prediction], tasks: usize) -> PredictionFile {
+    let holds_files = |it: &Prediction| matches!(&it.answer, Answer::Saved(saved) if saved.setting == Setting::FileLevel);
+    let extractor = json!(options.extractor)
+        .as_str()
+        .filter(|_| predictions.iter().any(holds_files))
+        .map(String::from);
+    let rows = Vec::from_iter(predictions.iter().map(|it| &it.id));
+    PredictionFile {
+        name: options.predictions.file_name().unwrap_or_default().to_string_lossy().into(),
+        id: cache::key((rows, &extractor, &options.batch.machine.settings)),
+        tasks,
+        extractor,
+    }
 }
 
 fn grade_saved(

@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::BadInput;
-use crate::results::{self, Outcome};
-use crate::runs::{Plan, RunFolder};
+use crate::results::{self, Attempt, Outcome};
+use crate::runs::{self, Plan};
 
 pub struct Run {
     pub name: String,
@@ -21,6 +21,8 @@ pub struct Run {
     pub files: BTreeMap<String, usize>,
     /// By task and sample, each with the place of its folder in `folders`.
     pub outcomes: BTreeMap<(String, usize), (usize, Outcome)>,
+    /// How many tasks `grade` was given, if that is where the outcomes come from.
+    pub chosen: Option<usize>,
     /// How many more were left out, since an operator took a hand in them.
     pub assisted: usize,
 }
@@ -40,6 +42,8 @@ impl Run {
             .flat_map(|plan| plan.tasks)
             .map(|(id, task)| (id, task.samples))
             .collect();
+        let chosen =
+            outcomes.iter().filter_map(|it| Some(it.attempt.predictions.as_ref()?.tasks)).max();
         let mut numbered = BTreeMap::new();
         let assisted = outcomes.iter().filter(|outcome| outcome.attempt.assisted).count();
         for outcome in outcomes.into_iter().filter(|outcome| !outcome.attempt.assisted) {
@@ -63,6 +67,7 @@ impl Run {
             planned,
             files,
             outcomes: numbered,
+            chosen,
             assisted,
         }
     }
@@ -94,9 +99,15 @@ impl Run {
                 self.outcomes.insert(key, (self.folders.len(), outcome));
             }
         }
+        self.chosen = self.chosen.max(other.chosen);
         self.assisted += other.assisted;
         self.folders.extend(other.folders);
         self.files.extend(other.files);
+    }
+
+    /// A task without a prediction counts too.
+    pub fn tasks(&self) -> usize {
+        self.planned.len().max(self.chosen.unwrap_or(0))
     }
 
     /// Each task's episodes that have a reward.
@@ -142,41 +153,61 @@ pub fn load(paths: &[PathBuf]) -> Result<Vec<Run>> {
             bail!(BadInput(format!("{}: there are no results in it", path.display())));
         }
     }
-    let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();
-    for run in
-        runs.iter_mut().filter(|run| names.iter().filter(|name| **name == run.name).count() > 1)
-    {
-        run.name = format!("{} in {}", run.name, run.folders[0].display());
-    }
+    tell_apart(&mut runs, |run, _| format!("in {}", run.folders[0].display()));
+    tell_apart(&mut runs, |_, number| format!("#{number}"));
     Ok(runs)
 }
 
+/// Adds to each name that is not alone. `suffix` also gets its number among its namesakes.
+fn tell_apart(runs: &mut [Run], suffix: impl Fn(&Run, usize) -> String) {
+    let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();
+    for (place, run) in runs.iter_mut().enumerate() {
+        let namesakes = |names: &[String]| names.iter().filter(|name| **name == run.name).count();
+        if namesakes(&names) > 1 {
+            run.name = format!("{} {}", run.name, suffix(run, namesakes(&names[..=place])));
+        }
+    }
+}
+
+/// The folder's run, then each file of predictions and each other agent, in the order of their first results.
 fn parts_in(folder: &Path) -> Result<Vec<Run>> {
-    if let Some(plan) = Plan::read(folder)? {
-        let outcomes = RunFolder(folder.into()).outcomes()?;
-        return Ok(vec![Run::new(
-            plan.agent.clone(),
-            plan.settings.clone(),
-            folder,
-            Some(plan),
-            outcomes,
-        )]);
+    let (plan, mut outcomes) = (Plan::read(folder)?, results::read(folder)?);
+    let mut parts = Vec::new();
+    if let Some(plan) = plan {
+        let own = outcomes.extract_if(.., |it| runs::is_planned(it)).collect();
+        parts.push(Run::new(plan.agent.clone(), plan.settings.clone(), folder, Some(plan), own));
+        outcomes.retain(|it| it.attempt.predictions.is_some());
     }
-    let mut by_agent: BTreeMap<_, Vec<Outcome>> = BTreeMap::new();
-    for outcome in results::read(folder)? {
-        by_agent
-            .entry((outcome.attempt.agent.clone(), outcome.attempt.setting.clone()))
-            .or_default()
-            .push(outcome);
-    }
-    let part = |((agent, setting), outcomes): ((String, String), _)| {
-        Run::new(
-            agent.clone(),
-            json!({ "agent": agent, "setting": setting }),
-            folder,
-            None,
-            outcomes,
+    let source = |Outcome { attempt, .. }: &Outcome| {
+        (
+            attempt.agent.clone(),
+            attempt.setting.clone(),
+            attempt.predictions.as_ref().map(|it| it.id.clone()),
         )
     };
-    Ok(by_agent.into_iter().map(part).collect())
+    while let Some(first) = outcomes.first().cloned() {
+        let (wanted, Attempt { agent, setting, predictions, .. }) = (source(&first), first.attempt);
+        let mut own: Vec<_> = outcomes.extract_if(.., |it| source(it) == wanted).collect();
+        let (mut name, mut settings) =
+            (agent.clone(), json!({ "agent": agent, "setting": setting }));
+        if let Some(file) = predictions {
+            own = without_repeats(own);
+            name = format!("{agent} from {}", file.name);
+            if let Some(extractor) = file.extractor {
+                name += &format!(", {extractor}");
+                settings["extractor"] = extractor.into();
+            }
+        }
+        parts.push(Run::new(name, settings, folder, None, own));
+    }
+    Ok(parts)
+}
+
+/// A prediction that was graded again counts once, with its latest reward.
+fn without_repeats(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    outcomes.sort_by_key(|it| it.reward.is_some());
+    let mut latest = BTreeMap::new();
+    latest
+        .extend(outcomes.into_iter().map(|it| ((it.attempt.task.clone(), it.attempt.sample), it)));
+    latest.into_values().collect()
 }

@@ -113,7 +113,7 @@ impl Summary {
             caveats: caveats(run, &outcomes),
             planned_episodes,
             unfinished_episodes: planned_episodes - outcomes.len(),
-            score: Score::of(run.planned.len(), &outcomes),
+            score: Score::of(run.tasks(), &outcomes),
             pass_at: (1..=most)
                 .filter(|k| k.is_power_of_two() || [5, 10, most].contains(k))
                 .filter_map(pass_at_k)
@@ -136,7 +136,12 @@ fn caveats(run: &Run, outcomes: &[Outcome]) -> Vec<String> {
     let (episodes, in_files) =
         (run.planned.values().sum::<usize>(), run.files.values().sum::<usize>());
     let unsealed = outcomes.iter().filter(|it| !it.attempt.sealed).count();
-    let restarts = run.folders.iter().map(|folder| RunFolder(folder.clone()).restarts()).sum();
+    let restarts = run
+        .folders
+        .iter()
+        .filter(|_| run.chosen.is_none())
+        .map(|folder| RunFolder(folder.clone()).restarts())
+        .sum();
     let caveats = [
         (
             episodes > outcomes.len(),
@@ -147,7 +152,7 @@ fn caveats(run: &Run, outcomes: &[Outcome]) -> Vec<String> {
             ),
         ),
         (
-            run.files.is_empty(),
+            run.files.is_empty() && run.chosen.is_none(),
             "This is no run's folder, so only tasks with a result are counted.".into(),
         ),
         (

@@ -10,7 +10,9 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use fixbay_tools::Language;
 
-pub use self::outcome::{Attempt, Effort, Ending, ModelFacts, Outcome, TaskFacts, Usage};
+pub use self::outcome::{
+    Attempt, Effort, Ending, ModelFacts, Outcome, PredictionFile, TaskFacts, Usage,
+};
 pub use self::score::Score;
 use crate::BadInput;
 use crate::durable::{self, Lines};

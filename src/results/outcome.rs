@@ -44,8 +44,22 @@ pub struct Attempt {
     /// The folder of the episode that this one replays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replay_of: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predictions: Option<PredictionFile>,
     #[serde(flatten)]
     pub model: ModelFacts,
+}
+
+/// What one `grade` command was given. Many can write in one folder, and each has its own score.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PredictionFile {
+    pub name: String,
+    /// A digest of its rows, and of the options.
+    pub id: String,
+    /// How many tasks were chosen, with a prediction or without.
+    pub tasks: usize,
+    /// Only for file-level answers.
+    pub extractor: Option<String>,
 }
 
 impl Attempt {
@@ -59,6 +73,7 @@ impl Attempt {
             sealed,
             assisted: false,
             replay_of: None,
+            predictions: None,
             model: ModelFacts::default(),
         }
     }

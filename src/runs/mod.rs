@@ -77,6 +77,12 @@ pub fn episode_name(task: &str, sample: usize) -> String {
     format!("{}-{sample}", &cache::key(task)[..16])
 }
 
+/// Whether it is a run's own, and not that of some other command that wrote in the run's folder.
+pub fn is_planned(outcome: &Outcome) -> bool {
+    let name = episode_name(&outcome.attempt.task, outcome.attempt.sample.unwrap_or(0));
+    outcome.episode == format!("{EPISODES}/{name}")
+}
+
 pub struct RunFolder(pub PathBuf);
 
 impl RunFolder {
@@ -140,13 +146,7 @@ impl RunFolder {
     /// The outcomes of the run's own episodes, in the order of their tasks and samples.
     pub fn outcomes(&self) -> Result<Vec<Outcome>> {
         let mut outcomes = results::read(&self.0)?;
-        outcomes.retain(|it| {
-            it.episode
-                == format!(
-                    "{EPISODES}/{}",
-                    episode_name(&it.attempt.task, it.attempt.sample.unwrap_or(0))
-                )
-        });
+        outcomes.retain(is_planned);
         outcomes.sort_by(|a, b| {
             (&a.attempt.task, a.attempt.sample).cmp(&(&b.attempt.task, b.attempt.sample))
         });

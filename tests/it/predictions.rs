@@ -77,6 +77,34 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
 }
 
 #[test]
+fn a_report_gives_each_graded_file_the_score_that_grade_gave() {
+    let Some(()) = provisions::git() else { return };
+    let (folder, mut other) = (Folder::new(), calc(&[]));
+    other["id"] = "other".into();
+    folder.write_rows("tasks.jsonl", &[calc(&[]), other]);
+    folder.run(&["run", "tasks.jsonl", "--agent=empty", "--out=fixbay-out"]).succeeded();
+    for patch in [PATCH, "", PATCH] {
+        folder.write_rows("p.jsonl", &[json!({ "task_id": "calc", "patch": patch })]);
+        folder.run(&["grade", "tasks.jsonl", "--predictions=p.jsonl"]).succeeded();
+    }
+    let report: serde_json::Value =
+        serde_json::from_str(&folder.run(&["report", "--json"]).succeeded()).unwrap();
+    let scores = report["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| json!([run["name"], run["score"]["tasks"], run["score"]["attempts"]]));
+    assert_eq!(
+        scores.collect::<Vec<_>>(),
+        [
+            json!(["empty", 2, { "unsolved": 2 }]),
+            json!(["predictions from p.jsonl in fixbay-out #1", 2, { "solved": 1 }]),
+            json!(["predictions from p.jsonl in fixbay-out #2", 2, { "unsolved": 1 }]),
+        ]
+    );
+}
+
+#[test]
 fn predictions_are_read_in_each_shape_and_refused_before_any_is_graded() {
     let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
