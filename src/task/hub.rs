@@ -33,16 +33,14 @@ pub fn file(source: &str, cache: &Cache) -> Result<RowFile> {
         .map_err(|()| bad_endpoint())?
         .pop_if_empty()
         .extend(format!("datasets/{dataset}/resolve/main/{file}").split('/'));
-    let entry = cache.entry(Shelf::Downloads, &cache::key((dataset, file)), |folder| {
+    let entry = cache.entry(Shelf::Downloads, &cache::key(url.as_str()), |folder| {
         let (token, target) = (token(), folder.join("rows"));
         match download(url.as_str(), token.as_deref(), &target, MAX_FILE_BYTES) {
-            Err(ref error) if let Some(ureq::Error::StatusCode(status @ (401 | 403 | 404 | 429))) = error.downcast_ref() => {
-                let advice = match (status, token.is_some()) {
-(429, _) => "try again in five minutes; its limit is higher with HF_TOKEN",
-(_, true) => "check the name, that your token is valid, and that you have accepted any terms",
-(_, false) => "check the name, and set HF_TOKEN if it is private",
-};
-bail!(BadInput(format!("{source}: the Hub answered {status}; {advice}")))
+            Err(ref error)
+                if let Some(ureq::Error::StatusCode(status)) = error.downcast_ref()
+                    && let Some(advice) = advice(*status, token.is_some()) =>
+            {
+                bail!(BadInput(format!("{source}: the Hub answered {status}; {advice}")))
             }
             downloaded => downloaded?,
         }
@@ -50,6 +48,17 @@ bail!(BadInput(format!("{source}: the Hub answered {status}; {advice}")))
         Ok(RowFile::read(&target, source)?.rows().map(drop)?)
     })?;
     Ok(RowFile::read(&entry.path.join("rows"), source)?)
+}
+
+fn advice(status: u16, has_token: bool) -> Option<&'static str> {
+    Some(match status {
+        429 => "try again in five minutes; its limit is higher with HF_TOKEN",
+        401 | 403 | 404 if has_token => {
+            "check the name, that your token is valid, and that you have accepted any terms"
+        }
+        401 | 403 | 404 => "check the name, and set HF_TOKEN if it is private",
+        _ => return None,
+    })
 }
 
 /// From the environment, or where `hf auth login` saves it.
