@@ -209,7 +209,7 @@ impl Worktree {
             format!("a changed file may have {} MB", MAX_FILE_BYTES >> 20)
         } else if total + size > MAX_CHANGED_BYTES {
             format!("changed files may have {} MB together", MAX_CHANGED_BYTES >> 20)
-        } else if path.parts().count() > MAX_DEPTH {
+        } else if path.parent().parts().count() > MAX_DEPTH {
             format!("a changed file may be {MAX_DEPTH} folders deep")
         } else if others.count() >= MAX_CHANGED_FILES {
             format!("at most {MAX_CHANGED_FILES} files may be changed")

@@ -13,7 +13,6 @@ use crate::terminal::note;
 pub fn run(mut options: Route) -> Result<bool> {
     options.batch.machine.settings.resolve()?;
     let mut tasks = options.batch.selection.load(&options.batch.machine.settings)?;
-    tasks.iter().try_for_each(|task| protocols::check(task, Setting::SelfTest))?;
     let router = Router {
         preferred: Attempts::fixes(&options.preferred)?,
         alternate: Attempts::fixes(&options.alternate)?,
@@ -25,6 +24,7 @@ pub fn run(mut options: Route) -> Result<bool> {
             .iter()
             .all(|run| run.has_judged(&task.id))
     });
+    tasks.iter().try_for_each(|task| protocols::check(task, Setting::SelfTest))?;
     let left_out = chosen - tasks.len();
     if left_out > 0 {
         note(format!(

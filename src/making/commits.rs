@@ -56,7 +56,7 @@ impl Survey {
                 .date();
             let row = match () {
                 () if only_tip => row(source, &commit, false)?,
-                () if since.is_some_and(|since| day <= since) => Err("written by the --since date"),
+                () if since.is_some_and(|since| day <= since) => Err("not newer than --since"),
                 () if commit.parent_count() > 1 => Err("a merge"),
                 () if !announces_a_fix(&text(commit.summary_bytes())) => {
                     Err("no bug fix by its subject")

@@ -295,16 +295,16 @@ mod tests {
     }
 
     proptest::proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) })]
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) })]
 
-    #[test]
-    fn no_noise_makes_a_failed_test_pass(
-    before in "(\\^|=== |--- |RUN |PASS: |FAIL: |SKIP: |PAUSE |TestA|Example|/|\n|panic: |\x1b|\x0f|é| ){1,40}",
-    after in "(\\^|=== |--- |RUN |PASS: |CONT |TestA|/|\n|\x1b| ){0,40}",
-    ) {
-    let report = read(&format!("{before}^--- FAIL: TestA (0.00s)\n{after}"));
-    assert!(!report.tests["TestA"].passed());
-    }
+        #[test]
+        fn no_noise_makes_a_failed_test_pass(
+            before in "(\\^|=== |--- |RUN |PASS: |FAIL: |SKIP: |PAUSE |TestA|Example|/|\n|panic: |\x1b|\x0f|é| ){1,40}",
+            after in "(\\^|=== |--- |RUN |PASS: |CONT |TestA|/|\n|\x1b| ){0,40}",
+        ) {
+            let report = read(&format!("{before}^--- FAIL: TestA (0.00s)\n{after}"));
+            assert!(!report.tests["TestA"].passed());
+        }
     }
 
     #[test]
