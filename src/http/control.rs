@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::{Json, Router, routing};
+use axum::{Extension, Json, Router, routing};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,6 +32,7 @@ pub fn router(
         .route("/episodes", routing::post(start))
         .route("/episodes/{id}", routing::get(show).delete(discard))
         .route("/episodes/{id}/submit", routing::post(submit))
+        .route_layer(middleware::from_fn(read_body))
         .route_layer(middleware::from_fn_with_state(token_hash, check_token))
         .route("/episodes/{id}/{secret}/mcp", routing::any(mcp))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
@@ -62,12 +64,30 @@ async fn check_token(
     }
 }
 
+/// Even for a route that takes none: a body left unread closes a connection that the client will reuse.
+async fn read_body(request: Request, next: Next) -> Result<Response, Refusal> {
+    let (mut head, body) = request.into_parts();
+    let too_large = |_| {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body may have {} KB", MAX_CONTROL_BYTES >> 10),
+        )
+    };
+    let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive".into());
+    let body = axum::body::to_bytes(body, MAX_CONTROL_BYTES);
+    let body =
+        tokio::time::timeout(BODY_LIMIT, body).await.map_err(too_slow)?.map_err(too_large)?;
+    head.extensions.insert(body);
+    Ok(next.run(Request::from_parts(head, Body::empty())).await)
+}
+
 async fn find(hosted: &Arc<Hosted>, id: String) -> Result<Arc<Open>, Refusal> {
     hosted.find(id).await?.ok_or_else(Refusal::no_episode)
 }
 
 async fn start(
     State(hosted): State<Arc<Hosted>>,
+    Extension(body): Extension<Bytes>,
     request: Request,
 ) -> Result<Json<Value>, Refusal> {
     #[derive(Deserialize)]
@@ -77,16 +97,6 @@ async fn start(
     let origin = guard::authority(&request)
         .map(|authority| format!("http://{authority}"))
         .unwrap_or_default();
-    let too_large = |_| {
-        Refusal(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body may have {} KB", MAX_CONTROL_BYTES >> 10),
-        )
-    };
-    let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive".into());
-    let body = axum::body::to_bytes(request.into_body(), MAX_CONTROL_BYTES);
-    let body =
-        tokio::time::timeout(BODY_LIMIT, body).await.map_err(too_slow)?.map_err(too_large)?;
     let Start { task } = serde_json::from_slice(&body).map_err(|error| {
         Refusal(StatusCode::BAD_REQUEST, format!("send {{\"task\": ID}}: {error}"))
     })?;

@@ -1,5 +1,6 @@
 //! `serve --http`: its guards, its episodes' lives, and the examples that use it.
 
+use std::io::{Read, Write};
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -102,6 +103,22 @@ fn an_episode_outlasts_a_kill_and_is_graded_or_discarded_on_request() {
     server.control("DELETE", &unwanted, json!({}));
     assert_eq!(server.try_call(&unwanted_url, &[], "show_task", json!({})).0, 404);
     assert_eq!((folder.episodes().len(), folder.results().len()), (2, 2));
+}
+
+#[test]
+fn a_body_that_comes_late_does_not_cost_the_connection() {
+    let folder = Folder::new();
+    let server = serve(&folder, &["--http=0"]);
+    let (path, _) = server.episode("calc");
+    let mut stream =
+        std::net::TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+    let head = format!("HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n");
+    write!(stream, "POST {path}/submit {head}Content-Length: 2\r\n\r\n").unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    stream.write_all(format!("{{}}GET {path} {head}Connection: close\r\n\r\n").as_bytes()).unwrap();
+    let mut answers = String::new();
+    stream.read_to_string(&mut answers).unwrap();
+    assert_eq!(answers.matches("200 OK").count(), 2, "{answers}");
 }
 
 #[test]
