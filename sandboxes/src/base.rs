@@ -73,6 +73,10 @@ impl Base {
         (self.pack.len() + self.count * 4096) as u64
     }
 
+    pub fn file_count(&self) -> usize {
+        self.count
+    }
+
     pub fn get(&self, path: &str) -> Option<FileRef<'_>> {
         self.starting_with(path).next().filter(|(found, _)| *found == path).map(|(_, file)| file)
     }

@@ -19,6 +19,9 @@ pub struct Command {
     pub mounts: Vec<Mount>,
     /// The target of the mount that holds the tree, if one does.
     pub tree: String,
+    /// Make the tree a copy on /tmp's file system, so that whatever can be renamed in a checkout can
+    /// be renamed here. An overlay starts sooner.
+    pub copies_tree: bool,
     #[serde(skip)]
     pub placements: Vec<Placement>,
     pub covers: Vec<Cover>,
@@ -40,7 +43,7 @@ impl Command {
     /// Every host path that the sandbox is made from, and whether it is written to.
     pub(crate) fn sources(&mut self) -> impl Iterator<Item = (&mut PathBuf, bool)> {
         let mounted = self.mounts.iter_mut().flat_map(|mount| match mount {
-            Mount::ReadOnly { source, .. } | Mount::Copied { source, .. } => vec![(source, false)],
+            Mount::ReadOnly { source, .. } => vec![(source, false)],
             Mount::Writable { source, .. } => vec![(source, true)],
             Mount::Layered { layers, keep, .. } => {
                 let layers = layers.iter_mut().map(|layer| (layer, false));
@@ -76,14 +79,17 @@ pub enum Mount {
         target: String,
         keep: Option<PathBuf>,
     },
-    /// A throwaway copy of a folder: slower than a layer, whose folders cannot be renamed.
-    Copied {
-        source: PathBuf,
-        target: String,
-    },
 }
 
 impl Mount {
+    pub(crate) fn target(&self) -> &str {
+        match self {
+            Self::ReadOnly { target, .. }
+            | Self::Writable { target, .. }
+            | Self::Layered { target, .. } => target,
+        }
+    }
+
     /// Read-only, at the path that it has on the host.
     pub fn in_place(source: PathBuf) -> Self {
         Self::ReadOnly { target: source.display().to_string(), source }
@@ -146,6 +152,11 @@ impl End {
         self == Self::Exited(0)
     }
 
+    /// Ended by a signal that an operator or the kernel sends, and that no crash raises.
+    pub fn is_kill(self) -> bool {
+        matches!(self, Self::Signalled(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP))
+    }
+
     pub fn is_limit(self) -> bool {
         !matches!(self, Self::Exited(_) | Self::Signalled(_))
     }
@@ -173,6 +184,8 @@ pub struct Finished {
     pub end: End,
     /// At some point the command mostly waited for cores that others held.
     pub starved: bool,
+    /// The machine suspended it, or killed one of its processes for want of memory.
+    pub interrupted: bool,
     /// The tree's files that it wrote or removed in its throwaway view, and whether each now differs.
     pub written: BTreeMap<String, bool>,
     pub harvest: Harvest,
@@ -180,7 +193,13 @@ pub struct Finished {
 
 impl From<End> for Finished {
     fn from(end: End) -> Self {
-        Self { end, starved: false, written: BTreeMap::new(), harvest: Harvest::default() }
+        Self {
+            end,
+            starved: false,
+            interrupted: false,
+            written: BTreeMap::new(),
+            harvest: Harvest::default(),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use rustix::process::{Resource, Rlimit, Signal};
 use walkdir::WalkDir;
 
-use crate::linux::{Identity, TASK_ID};
+use crate::linux::{Identity, MAX_OPEN_FILES, TASK_ID};
 
 /// A trusted program, such as git, that cannot outlive fixbay or read its standard input.
 /// The thread that starts it must be the one that waits for it.
@@ -57,6 +57,12 @@ pub fn cores() -> usize {
 pub fn online_cores() -> usize {
     // SAFETY: `sysconf` takes no pointers.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
+}
+
+/// How many files a sandboxed command may have open. It can have no more than fixbay.
+pub fn open_files() -> u64 {
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    most.map_or(MAX_OPEN_FILES, |most| most.min(MAX_OPEN_FILES))
 }
 
 /// Makes a folder that sandboxed commands may write to, directly or through an overlay.

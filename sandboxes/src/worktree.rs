@@ -3,7 +3,7 @@
 //! Paths and links are resolved here without asking the host's file system, so none can leave
 //! the tree. How changes are made durable is the episode's business.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -234,23 +234,44 @@ impl Worktree {
         }
     }
 
-    /// The base with the changes that `keep` accepts, and the paths of the others. No link is kept.
+    /// The base with the changes that `keep` accepts, and the paths of the others. No link is kept,
+    /// and no more than an episode may change.
     pub fn filtered(&self, keep: impl Fn(&RepoPath) -> bool) -> (Self, Vec<String>) {
         let (mut tree, mut dropped) = (self.pristine(), Vec::new());
-        // Deletions come first: one may make room for a folder of the same name.
-        let (deleted, written): (Vec<_>, Vec<_>) =
-            self.changes.iter().partition(|(_, file)| file.is_none());
-        for (path, file) in deleted.into_iter().chain(written) {
-            let fits = file.as_ref().is_none_or(|file| {
+        for (path, file) in self.changes_by_weight() {
+            let has_room = |file: &File| {
                 file.kind.is_regular() && tree.check_write(path, file.bytes.len()).is_ok()
-            });
-            if fits && keep(path) {
+            };
+            let fits = keep(path) && file.as_ref().is_none_or(has_room);
+            if fits {
                 tree.set(path.clone(), file.clone());
             } else {
                 dropped.push(path.to_string());
             }
         }
+        dropped.sort();
         (tree, dropped)
+    }
+
+    /// Deletions come first, since one may make room for a folder of the same name. The largest
+    /// heaps of new files come last, so that a stray one cannot crowd out a fix.
+    fn changes_by_weight(&self) -> Vec<(&RepoPath, &Option<File>)> {
+        let base = self.pristine();
+        let heap_of = |path: &RepoPath| {
+            let new_folders = path.parent().ancestors().take_while(|it| !base.is_folder(it));
+            new_folders.last().unwrap_or_else(|| path.parent())
+        };
+        let is_new = |path: &RepoPath| base.get(path).is_none();
+        let mut heaps: BTreeMap<RepoPath, usize> = BTreeMap::new();
+        for path in self.changes.keys().filter(|path| is_new(path)) {
+            *heaps.entry(heap_of(path)).or_default() += 1;
+        }
+        let mut changes = Vec::from_iter(&self.changes);
+        changes.sort_by_cached_key(|(path, file)| {
+            let heap_size = if is_new(path) { heaps[&heap_of(path)] } else { 0 };
+            (file.is_some(), heap_size, file.as_ref().map_or(0, |file| file.bytes.len()))
+        });
+        changes
     }
 
     /// Gives a command this tree, over layers with further files. Its writes are thrown away.
@@ -263,5 +284,21 @@ impl Worktree {
             .map(|(path, file)| Placement { path: format!("{target}/{path}"), file: file.clone() })
             .partition(|placement| placement.file.is_some());
         command.placements.extend(deleted.into_iter().chain(written));
+    }
+
+    /// Makes the tree that a command was given behave as a checkout does, for running tests.
+    pub(crate) fn stage_as_checkout(&self, command: &mut Command) {
+        // A copy lies in memory.
+        command.copies_tree = self.base.copy_bytes() <= (command.limits.disk_mb << 20) / 4;
+        // git leaves no empty folder, and Python would import one.
+        let deleted = self.changes.iter().filter(|(_, file)| file.is_none());
+        let folders: BTreeSet<RepoPath> =
+            deleted.flat_map(|(path, _)| path.parent().ancestors()).collect();
+        for folder in folders {
+            if !self.is_folder(&folder) && self.get(&folder).is_none() {
+                let path = format!("{}/{folder}", self.base.location());
+                command.placements.insert(0, Placement { path, file: None });
+            }
+        }
     }
 }

@@ -224,7 +224,7 @@ impl Episode {
         let (cancel, environment) = (Cancel::default(), self.prepared.environment().ok());
         let job = environment.as_ref().and_then(|environment| match tool.read_only {
             true => self
-                .in_context(&state, Some(environment), false, &cancel, |context| {
+                .in_context(&state, Some(environment), &cancel, |context| {
                     tool.spell_out(context, &arguments).ok()
                 })
                 .ok()?
@@ -250,7 +250,7 @@ impl Episode {
                 .ok()
                 .map(|it| Finished::Grading(it.into())),
             Job::Call(..) => self
-                .in_context(&state, environment.as_ref(), false, &cancel, |context| {
+                .in_context(&state, environment.as_ref(), &cancel, |context| {
                     call_tool(tool, context, &arguments).ok()
                 })
                 .ok()?

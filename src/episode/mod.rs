@@ -255,7 +255,6 @@ impl Episode {
                 self.in_context(
                     &locked.state,
                     environment.as_ref(),
-                    tool.name == "bash",
                     cancel,
                     context,
                 )?
@@ -347,7 +346,6 @@ impl Episode {
         &self,
         state: &State,
         environment: Option<&Environment>,
-        needs_history: bool,
         cancel: &Cancel,
         work: impl FnOnce(&Context) -> T,
     ) -> Result<T> {
@@ -367,11 +365,9 @@ impl Episode {
         if is_go {
             host::create_task_folder(&builds)?;
         }
-        let history = (is_go && needs_history).then(|| self.prepared.history()).transpose()?;
         let workshop = environment.map(|environment| Workshop {
             kit: environment.kit(),
             builds: &builds,
-            history: history.as_slice(),
             bash_seconds: self.prepared.settings.bash_seconds(),
             linked: &self.linked,
         });

@@ -40,7 +40,7 @@ impl Episode {
         run: impl FnOnce(&Sandbox, Command) -> T,
     ) -> Result<T> {
         let (state, environment) = (self.mark("sh")?, self.prepared.environment()?);
-        self.in_context(&state, Some(&environment), true, &Cancel::default(), |context| {
+        self.in_context(&state, Some(&environment), &Cancel::default(), |context| {
             let (sandbox, command) = fixbay_tools::shell_command(context, argv);
             run(sandbox, command)
         })

@@ -23,6 +23,9 @@ pub fn open(prepared: &Prepared) -> Result<Entry> {
         let mut options = RepositoryInitOptions::new();
         let repository =
             Repository::init_opts(&layer, options.external_template(false).initial_head("main")?)?;
+        // One pack is copied into a sandbox far sooner than a file for each object.
+        let objects = repository.odb()?;
+        objects.add_new_mempack_backend(i32::MAX)?;
         let (mut index, seconds) = (repository.index()?, FILE_DATE.as_secs());
         for (path, file) in tree.files_under(&RepoPath::root()) {
             let mode = match file.kind {
@@ -51,7 +54,7 @@ pub fn open(prepared: &Prepared) -> Result<Entry> {
         }
         index.write()?;
         let author = Signature::new("fixbay", "fixbay@localhost", &Time::new(seconds as i64, 0))?;
-        repository.commit(
+        let commit = repository.commit(
             Some("HEAD"),
             &author,
             &author,
@@ -59,6 +62,9 @@ pub fn open(prepared: &Prepared) -> Result<Entry> {
             &repository.find_tree(index.write_tree()?)?,
             &[],
         )?;
+        let mut pack = repository.packbuilder()?;
+        pack.insert_commit(commit)?;
+        pack.write(&layer.join(".git/objects/pack"), 0o444)?;
         fs::write(layer.join(".git/config"), CONFIG)?;
         fs::create_dir_all(layer.join(".git/info"))?;
         fs::write(layer.join(".git/info/exclude"), "__pycache__/\n.pytest_cache/\n*.egg-info/\n")?;

@@ -11,7 +11,8 @@ mod image;
 mod python;
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Base, Limits, Worktree};
@@ -26,6 +27,9 @@ use crate::cache::{Cache, Entry};
 use crate::settings::{EnvChoice, Settings};
 use crate::task::Task;
 
+/// A repair can bring to light damage in an entry that was not reached before.
+const MAX_REPAIRS: usize = 4;
+
 /// The task cannot be judged on this machine as it is now. Unlike other invalid tasks, it is tried
 /// again the next time.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +42,9 @@ pub struct Prepared {
     pub settings: Settings,
     pub cache: Cache,
     progress: Mutex<WeakProgressBar>,
+    /// How often damage was found in the cache.
+    repairs: AtomicU32,
+    repairing: Mutex<()>,
     base: Lazy<(Entry, Arc<Base>)>,
     history: Lazy<Entry>,
     image: Lazy<Image>,
@@ -68,6 +75,8 @@ impl Prepared {
             settings,
             cache,
             progress: Mutex::default(),
+            repairs: AtomicU32::new(0),
+            repairing: Mutex::default(),
             base: Lazy::default(),
             history: Lazy::default(),
             image: Lazy::default(),
@@ -89,14 +98,47 @@ impl Prepared {
 
     /// The base with nothing changed.
     pub fn tree(&self) -> Result<Worktree> {
-        Ok(Worktree::new(self.base.get(|| base::open(self))?.1.clone()))
+        let base = self.despite_damage(|| self.base.get(|| base::open(self)), Result::is_err)?;
+        Ok(Worktree::new(base.1.clone()))
+    }
+
+    /// Does `work`. If its result `is_suspect` and the task's files in the cache turn out to be
+    /// damaged, they are made anew and it is done again.
+    pub fn despite_damage<T>(
+        &self,
+        mut work: impl FnMut() -> Result<T>,
+        is_suspect: impl Fn(&Result<T>) -> bool,
+    ) -> Result<T> {
+        for _ in 0..MAX_REPAIRS {
+            let repairs_before = self.repairs.load(Ordering::SeqCst);
+            let result = work();
+            if !is_suspect(&result) || self.repair()? == repairs_before {
+                return result;
+            }
+        }
+        anyhow::bail!("files in the cache at {} keep changing", self.cache.root().display())
+    }
+
+    /// Lets go of whatever is damaged, and says how often that has been needed so far.
+    pub fn repair(&self) -> Result<u32> {
+        let _turn = self.repairing.lock();
+        if !self.cache.check_used()? {
+            self.base.forget();
+            self.history.forget();
+            self.image.forget();
+            self.go.forget();
+            self.python.forget();
+            self.repairs.fetch_add(1, Ordering::SeqCst);
+        }
+        Ok(self.repairs.load(Ordering::SeqCst))
     }
 
     pub fn environment(&self) -> Result<Environment> {
-        match self.task.language() {
+        let open = || match self.task.language() {
             Language::Go => self.go().map(Environment::Go),
             Language::Python => self.python().map(Environment::Python),
-        }
+        };
+        self.despite_damage(open, Result::is_err)
     }
 
     /// Whether the environment is there. This never waits.
@@ -171,26 +213,32 @@ impl Prepared {
 
 /// A value that is computed once it can be. A failure is not remembered.
 struct Lazy<T> {
-    made: OnceLock<Arc<T>>,
+    made: Mutex<Option<Arc<T>>>,
     making: Mutex<()>,
 }
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {
-        Self { made: OnceLock::new(), making: Mutex::default() }
+        Self { made: Mutex::default(), making: Mutex::default() }
     }
 }
 
 impl<T> Lazy<T> {
     fn is_made(&self) -> bool {
-        self.made.get().is_some()
+        self.made.lock().is_some()
     }
 
     fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let _turn = self.making.lock();
-        match self.made.get() {
-            Some(value) => Ok(value.clone()),
-            None => make().map(|value| self.made.get_or_init(|| Arc::new(value)).clone()),
+        if let Some(value) = self.made.lock().clone() {
+            return Ok(value);
         }
+        let value = Arc::new(make()?);
+        *self.made.lock() = Some(value.clone());
+        Ok(value)
+    }
+
+    fn forget(&self) {
+        *self.made.lock() = None;
     }
 }

@@ -33,7 +33,7 @@ pub fn file(source: &str, cache: &Cache) -> Result<RowFile> {
         .map_err(|()| bad_endpoint())?
         .pop_if_empty()
         .extend(format!("datasets/{dataset}/resolve/main/{file}").split('/'));
-    let entry = cache.entry(Shelf::Downloads, &cache::key(url.as_str()), |folder| {
+    let entry = cache.whole_entry(Shelf::Downloads, &cache::key(url.as_str()), |folder| {
         let (token, target) = (token(), folder.join("rows"));
         match download(url.as_str(), token.as_deref(), &target, MAX_FILE_BYTES) {
             Err(ref error)

@@ -34,8 +34,9 @@ static WORKBENCH: LazyLock<Workbench> = LazyLock::new(|| {
     fs::write(folder.join("packages"), index).unwrap();
     let toolchain = Toolchain { root: GOROOT.clone(), version: String::new() };
     let modules =
-        vec![Module { folder: RepoPath::root(), path: "m".into(), toolchain, env: Vec::new() }];
+        vec![Module { folder: RepoPath::root(), path: "m".into(), toolchain, mode: "mod", env: Vec::new() }];
     let env = GoEnv {
+        history: Vec::new(),
         sandbox: Sandbox::namespaces(BINARY),
         limits: Limits::default(),
         modules,
@@ -58,7 +59,6 @@ fn call(source: &str, tool: &str, mut arguments: Value) -> Result<Output, ToolEr
         linked: &linked,
         kit: Kit::Go(&WORKBENCH.kit),
         builds: &WORKBENCH.kit.baseline,
-        history: &[],
         bash_seconds: 0,
     };
     let brief = Brief {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use fixbay_sandboxes::go::{Go, TestOptions, TestReport, names_pattern};
+use fixbay_sandboxes::go::{BuildOptions, Go, TestOptions, TestReport, names_pattern};
 use fixbay_sandboxes::{RepoPath, SandboxError};
 use tempfile::NamedTempFile;
 
@@ -60,7 +60,7 @@ pub fn failures_at_base(
     }
     let Some(run) = names_pattern(unknown.iter().copied()) else { return Ok(known) };
     let go = Go { tree: &base, ..go };
-    let built = go.build_tests(std::slice::from_ref(package), &[])?;
+    let built = go.build_tests(std::slice::from_ref(package), BuildOptions::default())?;
     let Some(binary) = built.binaries.first() else { return Ok(known) };
     let then = go.run_tests(binary, &TestOptions { run: Some(run), ..TestOptions::default() })?;
     for test in
@@ -68,7 +68,7 @@ pub fn failures_at_base(
     {
         let failures = failures_of(&then, test);
         // A failure on a busy machine may not come again. Failing to store costs only time.
-        if (failures.is_empty() || !then.starved)
+        if (failures.is_empty() || !(then.starved || then.interrupted))
             && let Ok(mut draft) = NamedTempFile::new_in(&kit.baseline)
             && serde_json::to_writer(&mut draft, &failures).is_ok()
         {

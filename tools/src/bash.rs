@@ -33,17 +33,18 @@ struct Bash {
 const SUBMIT_WORD: &str = "COMPLETE_TASK_AND_SUBMIT";
 const OUTPUT_BYTES: usize = 6000;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
+/// Copying a larger tree for every command would take longer than most commands do.
+const MAX_COPIED_FILES: usize = 1000;
 const SCRIPT: &str = "/var/tmp/command";
 
 /// A program as `bash` would run it: in the tree as it stands, with the task's toolchain at hand.
 pub fn shell_command<'a>(context: &Context<'a>, argv: Vec<String>) -> (&'a Sandbox, Command) {
     let (sandbox, mut command) = match context.workshop().kit {
-        Kit::Go(kit) => {
-            (&kit.env.sandbox, context.go().1.any_command(argv, context.workshop().history))
-        }
+        Kit::Go(kit) => (&kit.env.sandbox, context.go().1.any_command(argv)),
         Kit::Python(env) => (&env.sandbox, context.python().any_command(argv)),
     };
     command.limits.seconds = context.workshop().bash_seconds;
+    command.copies_tree = context.tree.base().file_count() <= MAX_COPIED_FILES;
     // What the tools have since written in the tree comes last, and so stands.
     command.placements.splice(0..0, context.leftovers.iter().cloned());
     (sandbox, command)

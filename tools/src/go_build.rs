@@ -50,7 +50,7 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let compilation = go.compile(&packages, Compile::CodeAndTests)?;
     if let Some(end) = compilation.stopped {
         let text = format!("The build {}. Try fewer packages.", end.describe(&kit.env.limits));
-        return Ok(Output { data: Some(json!({ "ok": false })), ..text.into() });
+        return Ok(Output { data: Some(json!({ "ok": false, "tests_compile": false })), ..text.into() });
     }
 
     let [errors, test_errors] = [false, true].map(|in_tests| {
@@ -70,8 +70,10 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         text += "\nTest files do not compile. A right fix can cause that in old tests; update them if you want to run them:\n";
         text += &clip(test_errors.trim_end(), ROOM / 4, "fix these first");
     }
+    // No test compiles without the code.
+    let tests_compile = errors.is_empty() && test_errors.is_empty();
     Ok(Output {
-        data: Some(json!({ "ok": errors.is_empty(), "tests_compile": test_errors.is_empty() })),
+        data: Some(json!({ "ok": errors.is_empty(), "tests_compile": tests_compile })),
         ..text.into()
     })
 }

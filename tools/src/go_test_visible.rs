@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport};
+use fixbay_sandboxes::go::{BuildOptions, BuiltTests, Go, TestBinary, TestOptions, TestReport};
 use fixbay_sandboxes::{Changes, RepoPath, SandboxError, host};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -57,7 +57,7 @@ impl Linked {
             {
                 built
             }
-            _ => Arc::new(go.build_tests(packages, &[])?),
+            _ => Arc::new(go.build_tests(packages, BuildOptions::default())?),
         };
         *latest = Some((go.tree.changes().clone(), packages.into(), built.clone()));
         Ok(built)

@@ -27,7 +27,7 @@ mod submit;
 mod test_summary;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fixbay_sandboxes::go::Go;
 use fixbay_sandboxes::python::Python;
@@ -136,8 +136,6 @@ pub struct Workshop<'a> {
     pub kit: Kit<'a>,
     /// The episode's own build cache.
     pub builds: &'a Path,
-    /// Layers that give a Go tree its git history, for `bash`.
-    pub history: &'a [PathBuf],
     pub bash_seconds: u64,
     pub linked: &'a Linked,
 }

@@ -64,7 +64,7 @@ impl Go<'_> {
             argv.push(format!("-test={}", what != Compile::Code));
             argv.extend((what == Compile::EveryError).then(|| "-gcflags=-e".into()));
             argv.extend(packages.iter().map(|package| module.argument(package)));
-            let done = self.env.build(&self.command(module, argv, true), self.cancel)?;
+            let done = self.env.build(&self.build_command(module, argv), self.cancel)?;
             if done.end.is_limit() {
                 result.stopped = Some(done.end);
                 break;
@@ -100,6 +100,29 @@ impl Go<'_> {
             }
         }
         Ok(result)
+    }
+
+    /// The packages among these, their tests and all that they import, that have files which only
+    /// cgo builds. The standard library does not count, since it works either way.
+    pub fn users_of_cgo(&self, packages: &[RepoPath]) -> Result<BTreeSet<String>, SandboxError> {
+        let format = "-f={{if not .Standard}}{{.ImportPath}} {{.GoFiles}}{{.CgoFiles}}{{.TestGoFiles}}{{.XTestGoFiles}}{{end}}";
+        let mut users = BTreeSet::new();
+        for (module, packages) in self.env.by_module(packages) {
+            let list = |enabled: &str| {
+                let mut argv = Vec::from(["go", "list", "-e", "-deps", "-test", format].map(String::from));
+                argv.extend(packages.iter().map(|package| module.argument(package)));
+                let mut command = self.build_command(module, argv);
+                command.env.push(("CGO_ENABLED".into(), enabled.into()));
+                let done = self.env.sandbox.capture(&command, self.cancel)?;
+                Ok::<_, SandboxError>(String::from_utf8_lossy(&done.stdout).into_owned())
+            };
+            let (without, with) = (list("0")?, list("1")?);
+            let same: BTreeSet<&str> = without.lines().collect();
+            let differing = with.lines().filter(|line| !same.contains(line));
+            let paths = differing.filter_map(|line| line.split(' ').next());
+            users.extend(paths.filter(|path| !path.ends_with(".test")).map(String::from));
+        }
+        Ok(users)
     }
 }
 
@@ -143,7 +166,7 @@ impl GoEnv {
         let mut complaints = String::new();
         for argv in steps {
             let mut command =
-                self.command(tree, module, argv.iter().map(|word| word.to_string()).collect());
+                self.command(tree, &[], module, argv.iter().map(|word| word.to_string()).collect());
             command.limits = limits;
             command.mounts.push(Mount::Writable {
                 source: self.build_cache.clone(),

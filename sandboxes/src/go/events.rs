@@ -21,7 +21,7 @@ const OUTPUT_BYTES: usize = 8 << 10;
 const CRASH_BYTES: usize = 256 << 10;
 
 /// What was reported of a top-level test. A name can be reported more than once.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct TestRecord {
     started: u32,
     passed: u32,
@@ -33,6 +33,8 @@ pub struct TestRecord {
     pub subtests_skipped: u32,
     /// The full name of the first subtest that passed.
     pub first_subtest: Option<String>,
+    /// How long it took, or the quickest of its subtests that failed.
+    pub seconds_to_fail: Option<f64>,
 }
 
 impl TestRecord {
@@ -58,8 +60,9 @@ impl TestRecord {
 #[derive(Debug)]
 pub struct TestReport {
     pub end: End,
+    /// These three are as in [`Finished`].
     pub starved: bool,
-    /// As in [`Finished`].
+    pub interrupted: bool,
     pub written: BTreeMap<String, bool>,
     pub tests: BTreeMap<String, TestRecord>,
     /// Tests and subtests that failed or never finished, by full name, with what they printed.
@@ -206,6 +209,11 @@ impl Events {
             return true;
         }
         let record = self.tests.entry(top.into()).or_default();
+        if action == "FAIL:" {
+            let seconds = words.next().and_then(|time| time.trim_matches(['(', 's', ')']).parse().ok());
+            let seconds: f64 = seconds.unwrap_or(0.0);
+            record.seconds_to_fail = Some(record.seconds_to_fail.map_or(seconds, |it| it.min(seconds)));
+        }
         match (action, is_subtest) {
             ("RUN", false) => record.started += 1,
             ("PAUSE" | "CONT", false) => record.paused = action == "PAUSE",
@@ -238,6 +246,7 @@ impl Events {
         TestReport {
             end: finished.end,
             starved: finished.starved,
+            interrupted: finished.interrupted,
             written: finished.written,
             tests: self.tests,
             failures: self.failures,

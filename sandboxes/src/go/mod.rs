@@ -12,11 +12,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::compile::{Compilation, Compile, Problem};
 pub use self::events::{TestRecord, TestReport};
-pub use self::test_binary::{BuiltTests, TestBinary, TestOptions, names_pattern};
+pub use self::test_binary::{BuildOptions, BuiltTests, TestBinary, TestOptions, names_pattern};
 pub use self::toolchain::Toolchain;
 use crate::{
     Cancel, Captured, Command, End, Limits, Mount, Placement, RepoPath, Sandbox, SandboxError,
@@ -26,14 +24,21 @@ use crate::{
 pub const MODULE_CACHE: &str = "/go/pkg/mod";
 const BUILD_CACHE: &str = "/go/cache";
 
+/// What `go test` vets in Go 1.26. Other releases have other lists, and a verdict must not depend
+/// on which is installed.
+pub const VET_CHECKS: &str =
+    "atomic,bools,buildtag,directive,errorsas,ifaceassert,nilfunc,printf,slog,stringintconv,tests";
+
 /// One go.mod of the base, and how to build what is under it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Module {
     pub folder: RepoPath,
     /// The import path of `folder`.
     pub path: String,
     pub toolchain: Toolchain,
-    /// Such as `GOFLAGS`, which selects the vendor folder.
+    /// The value of `-mod`, such as `vendor`.
+    pub mode: &'static str,
+    /// Such as `GOWORK`.
     pub env: Vec<(String, String)>,
 }
 
@@ -61,6 +66,8 @@ pub struct GoEnv {
     pub module_cache: PathBuf,
     /// The base, compiled. Read-only once it is warm.
     pub build_cache: PathBuf,
+    /// Layers that give the tree a git history, for commands that run task code.
+    pub history: Vec<PathBuf>,
 }
 
 impl GoEnv {
@@ -93,14 +100,20 @@ impl GoEnv {
     }
 
     /// A command in `module`'s folder with the tree and the modules, and no build cache yet.
-    fn command(&self, tree: &Worktree, module: &Module, argv: Vec<String>) -> Command {
+    fn command(
+        &self,
+        tree: &Worktree,
+        beneath: &[PathBuf],
+        module: &Module,
+        argv: Vec<String>,
+    ) -> Command {
         let mut command = module.toolchain.command(argv, self.limits);
-        tree.stage(&mut command, &[]);
+        tree.stage(&mut command, beneath);
         command.mounts.push(Mount::ReadOnly {
             source: self.module_cache.clone(),
             target: MODULE_CACHE.into(),
         });
-
+        command.env.push(("GOFLAGS".into(), format!("-mod={} -vet={VET_CHECKS}", module.mode)));
         command.env.extend(module.env.iter().cloned());
         command.folder = module.folder.in_sandbox();
         command
@@ -118,27 +131,29 @@ pub struct Go<'a> {
 }
 
 impl Go<'_> {
-    /// Any program at the tree's root, with Go at hand. `beneath` adds layers under the tree.
-    pub fn any_command(&self, argv: Vec<String>, beneath: &[PathBuf]) -> Command {
+    /// Any program at the tree's root, with Go at hand.
+    pub fn any_command(&self, argv: Vec<String>) -> Command {
         let root = RepoPath::root();
         let module = self.env.module_of(&root).unwrap_or(&self.env.modules[0]);
-        let mut command = self.command(module, argv, false);
-        for mount in &mut command.mounts {
-            if let Mount::Layered { layers, target, .. } = mount
-                && *target == command.tree
-            {
-                layers.extend_from_slice(beneath);
-            }
-        }
-        Command { folder: root.in_sandbox(), ..command }
+        Command { folder: root.in_sandbox(), ..self.task_command(module, argv) }
     }
 
-    fn command(&self, module: &Module, argv: Vec<String>, keep_cache: bool) -> Command {
-        let mut command = self.env.command(self.tree, module, argv);
+    /// A command that runs no task code, so that what it caches can be kept.
+    fn build_command(&self, module: &Module, argv: Vec<String>) -> Command {
+        let command = self.env.command(self.tree, &[], module, argv);
+        self.with_cache(command, Some(self.own_cache.into()))
+    }
+
+    fn task_command(&self, module: &Module, argv: Vec<String>) -> Command {
+        let command = self.env.command(self.tree, &self.env.history, module, argv);
+        self.with_cache(command, None)
+    }
+
+    fn with_cache(&self, mut command: Command, keep: Option<PathBuf>) -> Command {
         command.mounts.push(Mount::Layered {
             layers: vec![self.own_cache.into(), self.env.build_cache.clone()],
             target: BUILD_CACHE.into(),
-            keep: keep_cache.then(|| self.own_cache.into()),
+            keep,
         });
         // Go scans the whole cache unless it has done so within a day.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

@@ -10,13 +10,16 @@ use tempfile::TempDir;
 use super::compile::tidy;
 use super::events::Events;
 use super::{Go, Module, TestReport};
-use crate::{Command, End, Finished, Mount, Placement, RepoPath, SandboxError, TREE, host};
+use crate::{End, Finished, Mount, Placement, RepoPath, SandboxError, host};
 
 /// Binaries share the disk limit while they are built.
 const MAX_BATCH: usize = 8;
 
 /// Some programs recognise a test run by a path of this shape.
 const BINARY_FOLDER: &str = "/tmp/go-build1/b001";
+
+/// What `go test` passes as `-test.timeout`.
+const USUAL_TIMEOUT_SECONDS: u64 = 600;
 
 pub struct TestBinary {
     pub package: RepoPath,
@@ -42,8 +45,17 @@ impl BuiltTests {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct BuildOptions<'a> {
+    /// Further source files for the compiler alone: they are never in the tree.
+    pub unseen: &'a [(RepoPath, String)],
+    pub without_vet: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct TestOptions {
+    /// Take the `_test.go` files off the disk before the binary starts.
+    pub hide_test_files: bool,
     pub run: Option<String>,
     pub skip: Option<String>,
     pub env: Vec<(String, String)>,
@@ -67,11 +79,10 @@ struct BuildEvent {
 }
 
 impl Go<'_> {
-    /// `unseen` are extra source files for the compiler alone: they are never in the tree.
     pub fn build_tests(
         &self,
         packages: &[RepoPath],
-        unseen: &[(RepoPath, String)],
+        options: BuildOptions,
     ) -> Result<BuiltTests, SandboxError> {
         // Beside the caller's cache, so that whatever removes one after a crash removes both.
         let store = TempDir::new_in(self.own_cache.parent().unwrap_or(self.own_cache))?;
@@ -93,7 +104,7 @@ impl Go<'_> {
                     names.len() < MAX_BATCH && names.insert(binary_name(module, package))
                 };
                 let batch: Vec<_> = waiting.extract_if(.., fits).collect();
-                self.build_batch(module, &batch, unseen, &mut built)?;
+                self.build_batch(module, &batch, options, &mut built)?;
             }
         }
         built.binaries.sort_by(|a, b| a.package.cmp(&b.package));
@@ -104,7 +115,7 @@ impl Go<'_> {
         &self,
         module: &Module,
         packages: &[&RepoPath],
-        unseen: &[(RepoPath, String)],
+        options: BuildOptions,
         built: &mut BuiltTests,
     ) -> Result<(), SandboxError> {
         let folder = TempDir::new_in(&built.store)?.keep();
@@ -119,15 +130,16 @@ impl Go<'_> {
             "-o=/out/",
         ];
         let mut argv = Vec::from(flags.map(String::from));
+        argv.extend(options.without_vet.then(|| "-vet=off".into()));
         argv.extend(packages.iter().map(|package| module.argument(package)));
-        let mut command = self.command(module, argv, true);
+        let mut command = self.build_command(module, argv);
         command.mounts.push(Mount::Layered {
             layers: vec![folder.clone()],
             target: "/out".into(),
             keep: Some(folder.clone()),
         });
         let mut replacements = serde_json::Map::new();
-        for (index, (path, source)) in unseen.iter().enumerate() {
+        for (index, (path, source)) in options.unseen.iter().enumerate() {
             let actual = format!("/var/tmp/{index}/{}", path.name());
             replacements.insert(path.in_sandbox(), actual.clone().into());
             command.placements.push(Placement::plain(actual, source));
@@ -172,7 +184,6 @@ impl Go<'_> {
         Ok(())
     }
 
-    /// The sandbox's clock is the only timeout, because Go's own would run while others hold the cores.
     pub fn run_tests(
         &self,
         binary: &TestBinary,
@@ -181,9 +192,13 @@ impl Go<'_> {
         let program = format!("{BINARY_FOLDER}/{}", binary_name(&binary.module, &binary.package));
         let flags = [&program, "-test.paniconexit0", "-test.v=test2json", "-test.count=1"];
         let mut argv = Vec::from(flags.map(String::from));
+        // Tests read this deadline. The sandbox's clock is the one that should stop them.
+        let timeout = USUAL_TIMEOUT_SECONDS.max(2 * self.env.limits.seconds);
+        argv.push(format!("-test.timeout={timeout}s"));
         argv.extend(options.run.iter().map(|pattern| format!("-test.run={pattern}")));
         argv.extend(options.skip.iter().map(|pattern| format!("-test.skip={pattern}")));
-        let mut command = self.command(&binary.module, argv, false);
+        let mut command = self.task_command(&binary.module, argv);
+        self.tree.stage_as_checkout(&mut command);
         command.mounts.push(Mount::Layered {
             layers: vec![binary.folder.clone()],
             target: BINARY_FOLDER.into(),
@@ -192,35 +207,16 @@ impl Go<'_> {
         command.folder = binary.package.in_sandbox();
         command.env.extend(options.env.iter().cloned());
         command.merge_output = true;
-
-        let report = self.run_binary(&command, options)?;
-        let printed = report.failures.iter().map(|(_, output)| output);
-        let renamed_folder = matches!(report.end, End::Exited(1..))
-            && printed
-                .chain(&report.crash)
-                .chain([&report.loose])
-                .any(|text| text.to_lowercase().contains("cross-device link"));
-        if !renamed_folder || self.tree.base().copy_bytes() > (command.limits.disk_mb << 20) / 4 {
-            return Ok(report);
+        if options.hide_test_files {
+            let own = self.tree.files_in(&binary.package).map(|(path, _)| path);
+            let files = own.chain(self.tree.changes().keys().cloned());
+            let tests = files.filter(|path| path.name().ends_with("_test.go"));
+            command.placements.extend(tests.map(|it| Placement { path: it.in_sandbox(), file: None }));
         }
-        // Some tests rename a folder of the repository, which only a copy of it allows.
-        command
-            .mounts
-            .retain(|mount| !matches!(mount, Mount::Layered { target, .. } if target == TREE));
-        command
-            .mounts
-            .push(Mount::Copied { source: self.tree.base().tree().into(), target: TREE.into() });
-        self.run_binary(&command, options)
-    }
 
-    fn run_binary(
-        &self,
-        command: &Command,
-        options: &TestOptions,
-    ) -> Result<TestReport, SandboxError> {
         let mut events = Events::new(options.keep_first_output);
         let finished =
-            match self.env.sandbox.run(command, self.cancel, &mut |_, bytes| events.feed(bytes)) {
+            match self.env.sandbox.run(&command, self.cancel, &mut |_, bytes| events.feed(bytes)) {
                 // Source can be written that links into a program which the kernel will not load.
                 Err(error) if error.is_bad_program() => Finished::from(End::Exited(127)),
                 finished => finished?,

@@ -13,6 +13,9 @@ use crate::Limits;
 
 const PREFIX: &str = "fixbay-";
 
+/// The group that fixbay itself moves into.
+const LEAF: &str = "fixbay.main";
+
 /// A folder in which fixbay may make groups, and what they control.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hierarchy {
@@ -55,18 +58,37 @@ fn own_group(memberships: &str, mounts: &str, controller: &str) -> Option<PathBu
     })
 }
 
-/// A version 2 group that holds processes cannot give controllers to children. Its parent serves
-/// instead, unless leaving the group would escape a memory limit that someone set on fixbay.
+/// Groups are only ever made inside fixbay's own, so that every limit set on fixbay binds them too.
+/// A version 2 group that holds processes cannot give controllers to children. So where the group
+/// was handed to fixbay, it first moves into a child.
 fn unified_hierarchy(own: &Path) -> Option<Hierarchy> {
-    let read =
-        |folder: &Path, name: &str| fs::read_to_string(folder.join(name)).unwrap_or_default();
-    let parent = own.parent().filter(|_| read(own, "memory.max").trim() == "max");
-    [Some(own), parent].into_iter().flatten().find_map(|folder| {
-        let enabled = read(folder, "cgroup.subtree_control");
-        let [memory, pids] =
-            ["memory", "pids"].map(|name| enabled.split_whitespace().any(|it| it == name));
-        (memory || pids).then(|| Hierarchy { folder: folder.into(), unified: true, memory, pids })
-    })
+    let folder = if own.ends_with(LEAF) { own.parent()? } else { own };
+    if is_delegated(folder) && holds_only_this_process(folder) {
+        // The watchdog serves where this fails.
+        let _ = move_into_leaf(folder);
+    }
+    let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).ok()?;
+    let is_enabled = |name| enabled.split_whitespace().any(|it| it == name);
+    let (memory, pids) = (is_enabled("memory"), is_enabled("pids"));
+    (memory || pids).then(|| Hierarchy { folder: folder.into(), unified: true, memory, pids })
+}
+
+/// systemd marks the groups in which it lets others make their own.
+fn is_delegated(folder: &Path) -> bool {
+    let is_set = |name: &&str| rustix::fs::getxattr(folder, *name, &mut [0; 8]).is_ok();
+    ["user.delegate", "trusted.delegate"].iter().any(is_set)
+}
+
+fn holds_only_this_process(folder: &Path) -> bool {
+    let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    members.trim() == std::process::id().to_string()
+}
+
+fn move_into_leaf(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder.join(LEAF))?;
+    fs::write(folder.join(LEAF).join("cgroup.procs"), "0")?;
+    let enable = |change| fs::write(folder.join("cgroup.subtree_control"), change);
+    enable("+memory").and(enable("+pids"))
 }
 
 impl Hierarchy {
@@ -110,7 +132,51 @@ pub fn sweep(hierarchies: &[Hierarchy]) {
 pub struct Groups {
     folders: Vec<PathBuf>,
     entrances: Vec<File>,
-    memory_events: Option<File>,
+    memory: Option<MemoryFiles>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Enough,
+    LimitReached,
+    /// A process was killed within the command's limit, since the machine or a group above had too little.
+    HostRanOut,
+}
+
+struct MemoryFiles {
+    events: File,
+    /// Version 1 does not say whose limit was reached, so there the highest use must tell.
+    peak: Option<File>,
+    limit: u64,
+}
+
+impl MemoryFiles {
+    fn open(folder: &Path, unified: bool, limit: u64) -> io::Result<Self> {
+        let open = |name| File::open(folder.join(name));
+        if unified {
+            return Ok(Self { events: open("memory.events")?, peak: None, limit });
+        }
+        let peak = open("memory.memsw.max_usage_in_bytes").or(open("memory.max_usage_in_bytes"))?;
+        Ok(Self { events: open("memory.oom_control")?, peak: Some(peak), limit })
+    }
+
+    fn state(&self) -> Option<Memory> {
+        let events = read_again(&self.events)?;
+        if field(&events, "oom_kill ") == 0 {
+            return Some(Memory::Enough);
+        }
+        let is_own = match &self.peak {
+            Some(peak) => field(&read_again(peak)?, "") >= self.limit / 100 * 99,
+            None => field(&events, "oom ") > 0,
+        };
+        Some(if is_own { Memory::LimitReached } else { Memory::HostRanOut })
+    }
+}
+
+fn read_again(file: &File) -> Option<String> {
+    let mut buffer = [0; 512];
+    let length = file.read_at(&mut buffer, 0).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..length]).into())
 }
 
 impl Groups {
@@ -123,14 +189,13 @@ impl Groups {
             groups.folders.push(folder.clone());
             let set = |name: &str, value: u64| fs::write(folder.join(name), value.to_string());
             let bytes = limits.memory_mb << 20;
-            let (memory, swap, events, entrance) = if hierarchy.unified {
-                ("memory.max", ("memory.swap.max", 0), "memory.events", "cgroup.procs")
+            let (memory, swap, entrance) = if hierarchy.unified {
+                ("memory.max", ("memory.swap.max", 0), "cgroup.procs")
             } else {
                 // Moving one thread through `tasks` skips a kernel-wide lock.
                 (
                     "memory.limit_in_bytes",
                     ("memory.memsw.limit_in_bytes", bytes),
-                    "memory.oom_control",
                     "tasks",
                 )
             };
@@ -139,7 +204,7 @@ impl Groups {
                 if folder.join(swap.0).exists() {
                     set(swap.0, swap.1)?;
                 }
-                groups.memory_events = Some(File::open(folder.join(events))?);
+                groups.memory = Some(MemoryFiles::open(&folder, hierarchy.unified, bytes)?);
             }
             if hierarchy.pids {
                 set("pids.max", process_ceiling(limits))?;
@@ -154,11 +219,9 @@ impl Groups {
         self.entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0"))
     }
 
-    /// Whether the kernel has killed a process for memory; `None` if no group bounds memory.
-    pub fn ran_out_of_memory(&self) -> Option<bool> {
-        let mut buffer = [0; 512];
-        let length = self.memory_events.as_ref()?.read_at(&mut buffer, 0).ok()?;
-        Some(field(&String::from_utf8_lossy(&buffer[..length]), "oom_kill ") > 0)
+    /// `None` if no group bounds memory.
+    pub fn memory(&self) -> Option<Memory> {
+        self.memory.as_ref()?.state()
     }
 }
 
@@ -187,14 +250,33 @@ mod tests {
     }
 
     #[test]
-    fn a_memory_limit_set_on_fixbay_is_not_escaped() {
+    fn no_group_is_made_outside_fixbays_own() {
         let slice = tempfile::tempdir().unwrap();
         let scope = slice.path().join("a.scope");
-        fs::create_dir(&scope).unwrap();
+        fs::create_dir_all(scope.join(LEAF)).unwrap();
         fs::write(slice.path().join("cgroup.subtree_control"), "cpu memory pids\n").unwrap();
+        fs::write(scope.join("cgroup.subtree_control"), "\n").unwrap();
         fs::write(scope.join("memory.max"), "max\n").unwrap();
-        assert_eq!(unified_hierarchy(&scope).unwrap().folder, slice.path());
-        fs::write(scope.join("memory.max"), "1073741824\n").unwrap();
         assert!(unified_hierarchy(&scope).is_none());
+        fs::write(scope.join("cgroup.subtree_control"), "memory pids\n").unwrap();
+        assert_eq!(unified_hierarchy(&scope.join(LEAF)).unwrap().folder, scope);
+    }
+
+    #[test]
+    fn a_kill_within_the_commands_limit_is_the_hosts() {
+        let group = tempfile::tempdir().unwrap();
+        let state = |unified, files: &[(&str, &str)]| {
+            for (name, text) in files {
+                fs::write(group.path().join(name), text).unwrap();
+            }
+            MemoryFiles::open(group.path(), unified, 1000).unwrap().state().unwrap()
+        };
+        assert_eq!(state(true, &[("memory.events", "max 9\noom 0\noom_kill 0\n")]), Memory::Enough);
+        assert_eq!(state(true, &[("memory.events", "oom 0\noom_kill 1\n")]), Memory::HostRanOut);
+        assert_eq!(state(true, &[("memory.events", "oom 1\noom_kill 1\n")]), Memory::LimitReached);
+        let killed = ("memory.oom_control", "oom_kill_disable 0\noom_kill 1\n");
+        let peak = "memory.max_usage_in_bytes";
+        assert_eq!(state(false, &[killed, (peak, "400\n")]), Memory::HostRanOut);
+        assert_eq!(state(false, &[killed, (peak, "1000\n")]), Memory::LimitReached);
     }
 }

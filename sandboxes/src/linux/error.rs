@@ -37,6 +37,7 @@ pub enum Step {
     Identity,
     Mount,
     Overlay,
+    Copy,
     Proc,
     Network,
     Place,
@@ -125,7 +126,9 @@ impl Failure {
 }
 
 const DOCKER: &str = "Start the container with: --security-opt seccomp=unconfined \
-                      --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+                      --security-opt apparmor=unconfined --security-opt systempaths=unconfined\n\
+                      On an Ubuntu 24.04 host, also run there: \
+                      sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0";
 
 fn apparmor_remedy() -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "/path/to/fixbay".into());
@@ -145,6 +148,7 @@ impl fmt::Display for Failure {
             Step::Identity => "map its user",
             Step::Mount => "mount its file system",
             Step::Overlay => "mount an overlay",
+            Step::Copy => "copy the tree",
             Step::Proc => "mount /proc",
             Step::Network => "bring up its loopback",
             Step::Place => "write the changed files",

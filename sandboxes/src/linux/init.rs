@@ -28,7 +28,7 @@ use super::error::{AtStep, Failure, Step};
 use super::layers::Overlay;
 use super::wire::{self, Report, Request};
 use super::{Identity, harvest, mounts, seccomp, watchdog};
-use crate::{Command, Harvest, Kind, Limits, Placement, Sandbox};
+use crate::{Command, Kind, Limits, Placement, Sandbox};
 
 pub const MAX_OPEN_FILES: u64 = 16384;
 
@@ -66,6 +66,8 @@ fn run(
     // A change of user clears this, so it comes second.
     process::set_parent_process_death_signal(Some(Signal::KILL)).at(Step::Identity)?;
     let overlays = mounts::enter_root(command)?;
+    // The command could put something else at this path.
+    let tmp = mounts::open(Path::new("/tmp")).at(Step::Mount)?;
     if !identity.is_contained() {
         raise_loopback().at(Step::Network)?;
         rustix::system::sethostname(b"sandbox").at(Step::Network)?;
@@ -94,10 +96,7 @@ fn run(
     if let Some(tree) = overlays.iter().find(|overlay| overlay.target == command.tree) {
         finished.written = tree.written(command);
         if command.harvest {
-            let upper = mounts::by_descriptor(&tree.upper);
-            let found = harvest::gather(&[(&upper, &tree.target), (Path::new("/tmp"), "/tmp")]);
-            finished.harvest =
-                Harvest { is_whole: found.is_some(), placements: found.unwrap_or_default() };
+            finished.harvest = harvest::gather(command, tree, &mounts::by_descriptor(&tmp));
         }
     }
     Ok(finished)

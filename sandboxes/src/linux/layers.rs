@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
+use super::copy::{Stamp, Stamps};
 use super::mounts::by_descriptor;
 use crate::Command;
 
@@ -14,8 +15,8 @@ pub struct Overlay {
     /// The topmost read-only layer.
     pub lower: OwnedFd,
     pub keep: Option<OwnedFd>,
-    /// `upper` began as a whole copy of `lower`, and not empty.
-    pub is_copy: bool,
+    /// What `upper` began with, if it is a copy of the layers and no overlay's.
+    pub stamps: Option<Stamps>,
 }
 
 impl Overlay {
@@ -26,7 +27,7 @@ impl Overlay {
     }
 
     /// The files of the lower layer, and those placed over it, that the command wrote or removed,
-    /// and whether each now differs. A file that was opened for writing counts as written.
+    /// and whether each now differs.
     pub fn written(&self, command: &Command) -> BTreeMap<String, bool> {
         let (upper, lower) = (by_descriptor(&self.upper), by_descriptor(&self.lower));
         let placed: BTreeMap<&str, _> = (command.placements.iter())
@@ -40,24 +41,44 @@ impl Overlay {
                 written.insert(path.to_string(), true);
             }
         }
-        // Only folders that the lower layer has are entered, so the command cannot make this long.
-        let mut folders = vec![String::new()];
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(upper.join(&folder)).into_iter().flatten().flatten() {
-                let path = format!("{folder}{}", entry.file_name().to_string_lossy());
-                let Ok(old) = fs::symlink_metadata(lower.join(&path)) else { continue };
-                if old.is_dir() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.push(path + "/");
-                } else if !placed.contains_key(&*path) {
-                    let is_same = old.is_file()
-                        && fs::read(lower.join(&path))
-                            .is_ok_and(|bytes| holds(&entry.path(), &bytes));
-                    written.extend((!is_same || !self.is_copy).then_some((path, !is_same)));
-                }
-            }
+        let touched = match &self.stamps {
+            Some(stamps) => touched_in_copy(&upper, stamps),
+            None => touched_in_overlay(&upper, &lower),
+        };
+        for path in touched.into_iter().filter(|path| !placed.contains_key(path.as_str())) {
+            let Ok(old) = fs::symlink_metadata(lower.join(&path)) else { continue };
+            let is_same = old.is_file()
+                && fs::read(lower.join(&path)).is_ok_and(|bytes| holds(&upper.join(&path), &bytes));
+            written.insert(path, !is_same);
         }
         written
     }
+}
+
+fn touched_in_copy(copy: &Path, stamps: &Stamps) -> Vec<String> {
+    let is_touched = |(path, stamp): &(&String, &Stamp)| {
+        let now = fs::symlink_metadata(copy.join(path)).map(|metadata| Stamp::of(&metadata));
+        **stamp != Stamp::Folder && now.ok().as_ref() != Some(*stamp)
+    };
+    stamps.0.iter().filter(is_touched).map(|(path, _)| path.clone()).collect()
+}
+
+/// Only folders that the lower layer has are entered, so the command cannot make this long.
+fn touched_in_overlay(upper: &Path, lower: &Path) -> Vec<String> {
+    let mut touched = Vec::new();
+    let mut folders = vec![String::new()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(upper.join(&folder)).into_iter().flatten().flatten() {
+            let path = format!("{folder}{}", entry.file_name().to_string_lossy());
+            let Ok(old) = fs::symlink_metadata(lower.join(&path)) else { continue };
+            if old.is_dir() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(path + "/");
+            } else {
+                touched.push(path);
+            }
+        }
+    }
+    touched
 }
 
 /// The size is compared first, so that nothing endless is ever read.
@@ -67,7 +88,7 @@ fn holds(path: &Path, bytes: &[u8]) -> bool {
 }
 
 /// Each file appears whole or not at all, in case fixbay is killed halfway.
-pub fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;

@@ -7,6 +7,7 @@
 
 pub mod cgroup;
 pub mod contained;
+mod copy;
 mod error;
 mod harvest;
 mod identity;

@@ -12,12 +12,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, XattrFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
+use super::copy::{Stamps, copy_layers};
 use super::error::{AtStep, Failure, Step};
-use super::layers::{Overlay, copy_folder};
-use crate::{Command, Cover, Mount};
+use super::layers::Overlay;
+use crate::{Command, Cover, Limits, Mount};
 
 pub const HOME: &str = "/home/task";
 
@@ -46,11 +47,13 @@ pub const SYSTEM_PATHS: [&str; 20] = [
     "/etc/ssl/certs",
 ];
 
-const PRIVATE_FOLDERS: [(&str, u32); 5] =
-    [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev", 0o755), ("/dev/shm", 0o1777), (HOME, 0o755)];
+const PRIVATE_FOLDERS: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), (HOME, 0o755)];
+const DEVICE_FOLDERS: [(&str, u32); 2] = [("/dev", 0o755), ("/dev/shm", 0o1777)];
+/// The folders that are there only to hold others.
+const SCAFFOLDING: [&str; 5] = ["/etc", "/usr", "/home", "/var", "/"];
 const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-const MAX_FILES: u32 = 250_000;
+const MAX_FILES: u64 = 250_000;
 
 /// The tmpfs goes over this folder, in the sandbox's mount namespace only.
 const STAGE: &str = "/tmp";
@@ -63,8 +66,9 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
     let sources =
         command.mounts.iter().map(open_sources).collect::<io::Result<Vec<_>>>().at(Step::Mount)?;
     let image = command.root.as_deref().map(open).transpose().at(Step::Mount)?;
-    let options = format!("size={}m,nr_inodes={MAX_FILES},mode=755", command.limits.disk_mb);
+    let options = stage_size(command.limits.disk_mb << 20, MAX_FILES) + ",mode=755";
     mount_new("tmpfs", Path::new(STAGE), MountFlags::NODEV, &options).at(Step::Mount)?;
+    let copies_tree = !command.tree.is_empty() && (command.copies_tree || !overlays_are_whole());
     let root = Path::new(STAGE).join("root");
     match &image {
         Some(image) => drop(overlay(std::slice::from_ref(image), &root, "root").at(Step::Overlay)?),
@@ -72,6 +76,11 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
     }
     let inside = |target: &str| inside(&root, target).at(Step::Mount);
     for (folder, mode) in PRIVATE_FOLDERS {
+        // Nothing can be renamed from one mount to another, so a copy shares the root's with these.
+        let make = if copies_tree { create_folder } else { provide };
+        make(&inside(folder)?, mode).at(Step::Mount)?;
+    }
+    for (folder, mode) in DEVICE_FOLDERS {
         provide(&inside(folder)?, mode).at(Step::Mount)?;
     }
     lay_out_devices(&inside("/dev")?).at(Step::Mount)?;
@@ -86,17 +95,15 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
             Mount::Writable { target, .. } => {
                 bind(&by_descriptor(&sources[0]), &inside(target)?).at(Step::Mount)?
             }
-            Mount::Copied { target, .. } => {
-                let (lower, copy) =
-                    (sources.swap_remove(0), PathBuf::from(format!("{STAGE}/copy{index}")));
-                copy_folder(&by_descriptor(&lower), &copy).at(Step::Place)?;
-                bind(&copy, &inside(target)?).at(Step::Place)?;
+            Mount::Layered { target, keep: None, .. } if copies_tree && *target == command.tree => {
+                let copy = inside(target)?;
+                let stamps = copy_tree(&sources, &copy, &command.limits).at(Step::Copy)?;
                 overlays.push(Overlay {
                     target: target.clone(),
                     upper: open(&copy).at(Step::Mount)?,
-                    lower,
+                    lower: sources.swap_remove(0),
                     keep: None,
-                    is_copy: true,
+                    stamps: Some(stamps),
                 });
             }
             Mount::Layered { target, keep, .. } => {
@@ -107,18 +114,45 @@ pub fn enter_root(command: &Command) -> Result<Vec<Overlay>, Failure> {
                     upper,
                     lower: sources.swap_remove(0),
                     keep,
-                    is_copy: false,
+                    stamps: None,
                 });
             }
         }
     }
     if image.is_none() {
-        for folder in [&root, &root.join("dev")] {
-            make_read_only(folder, 0).at(Step::Mount)?;
+        make_read_only(&inside("/dev")?, 0).at(Step::Mount)?;
+        if copies_tree {
+            for folder in SCAFFOLDING {
+                create_folder(&inside(folder)?, 0o555).at(Step::Mount)?;
+            }
+        } else {
+            make_read_only(&root, 0).at(Step::Mount)?;
         }
     }
     pivot(&root).at(Step::Mount)?;
     Ok(overlays)
+}
+
+fn stage_size(bytes: u64, files: u64) -> String {
+    format!("size={bytes},nr_inodes={files}")
+}
+
+/// Before Linux 6.6 a tmpfs has no attributes, and an overlay on it can remove no lower folder.
+fn overlays_are_whole() -> bool {
+    rustix::fs::setxattr(STAGE, "user.fixbay", b"", XattrFlags::empty()).is_ok()
+}
+
+/// The copy is not the command's writing, so the disk limit comes on top of it.
+fn copy_tree(layers: &[OwnedFd], target: &Path, limits: &Limits) -> io::Result<Stamps> {
+    let resize = |bytes, files| {
+        mount::mount_remount(STAGE, MountFlags::NODEV | MountFlags::NOSUID, stage_size(bytes, files))
+    };
+    resize(1 << 50, u32::MAX.into())?;
+    let stamps = copy_layers(layers, target)?;
+    let disk = rustix::fs::statvfs(STAGE)?;
+    let copied_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
+    resize(copied_bytes + (limits.disk_mb << 20), stamps.0.len() as u64 + MAX_FILES)?;
+    Ok(stamps)
 }
 
 /// Where `target` is before the root is entered. Until then a link in an image would lead to the host.
@@ -133,9 +167,13 @@ fn inside(root: &Path, target: &str) -> io::Result<PathBuf> {
 /// Mounts an empty folder that commands may write to.
 fn provide(target: &Path, mode: u32) -> io::Result<()> {
     let folder = Path::new(STAGE).join(target.to_string_lossy().replace('/', "-"));
-    fs::create_dir(&folder)?;
-    fs::set_permissions(&folder, fs::Permissions::from_mode(mode))?;
+    create_folder(&folder, mode)?;
     bind(&folder, target)
+}
+
+fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, fs::Permissions::from_mode(mode))
 }
 
 /// An engine would do this for an image. It is called inside the root, where links are harmless.
@@ -165,16 +203,14 @@ pub fn cover(Cover { target, with }: &Cover) -> io::Result<()> {
 
 fn open_sources(mount: &Mount) -> io::Result<Vec<OwnedFd>> {
     match mount {
-        Mount::ReadOnly { source, .. }
-        | Mount::Writable { source, .. }
-        | Mount::Copied { source, .. } => Ok(vec![open(source)?]),
+        Mount::ReadOnly { source, .. } | Mount::Writable { source, .. } => Ok(vec![open(source)?]),
         Mount::Layered { layers, keep, .. } => {
             layers.iter().chain(keep).map(|path| open(path)).collect()
         }
     }
 }
 
-fn open(path: &Path) -> io::Result<OwnedFd> {
+pub fn open(path: &Path) -> io::Result<OwnedFd> {
     rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
 }

@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::cgroup::Groups;
 use super::error::{AtStep, Failure, Step, check_kernel};
 use super::{Identity, init, wire};
+use crate::host;
 
 pub const NAME: &str = "fixbay-sandbox";
 
@@ -48,6 +49,8 @@ fn supervise(socket: &UnixStream) -> Result<(), Failure> {
     check_kernel(&rustix::system::uname().release().to_string_lossy())?;
     let groups = Groups::create(&request.cgroups, &request.command.limits).at(Step::Cgroup)?;
     let identity = Identity::current();
+    // Init inherits the answer, since it will not be able to read fixbay's processor quota.
+    host::cores();
     let (mut mapped, mut announce_mapped) = io::pipe().at(Step::Namespaces)?;
 
     let Some(init) = fork_into_namespaces().at(Step::Namespaces)? else {

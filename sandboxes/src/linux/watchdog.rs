@@ -1,7 +1,8 @@
 //! Watches a running command from inside its sandbox and says when, and why, it must end.
 //!
 //! Its clock stops while the command waits for cores that others hold, so a busy machine does not
-//! turn a slow pass into a timeout. A command that fills the cores itself is charged in full.
+//! turn a slow pass into a timeout. Nor does it run while the whole job is suspended. A command that
+//! fills the cores itself is charged in full.
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
@@ -9,9 +10,10 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::StatVfs;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
-use super::cgroup::Groups;
+use super::cgroup::{Groups, Memory};
 use crate::{End, Finished, Limits, host};
 
 const FIRST_TICK: Duration = Duration::from_millis(10);
@@ -19,6 +21,9 @@ const LONGEST_TICK: Duration = Duration::from_millis(50);
 
 /// However starved a command is, it ends after this many times its limit.
 const MAX_STRETCH: u32 = 10;
+
+/// If the watchdog itself did not get to run for this long, the job was suspended.
+const SUSPENSION: Duration = Duration::from_secs(1);
 
 /// How long a program that ran out of time gets to print where it was stuck.
 const DUMP_TIME: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -43,7 +48,7 @@ pub fn watch(
     socket: &UnixStream,
 ) -> io::Result<Finished> {
     let exit = process::pidfd_open(child, PidfdFlags::empty())?;
-    let mut meter = Meter::new();
+    let mut meter = Meter::new()?;
     let mut tick = FIRST_TICK;
     let end = loop {
         let mut events = [PollFd::new(&exit, PollFlags::IN), PollFd::new(socket, PollFlags::IN)];
@@ -68,7 +73,8 @@ pub fn watch(
     {
         let _ = rustix::event::poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&DUMP_TIME));
     }
-    Ok(Finished { starved: meter.starved, ..end.into() })
+    let interrupted = meter.was_suspended || groups.memory() == Some(Memory::HostRanOut);
+    Ok(Finished { starved: meter.starved, interrupted, ..end.into() })
 }
 
 /// Collects the orphans that have ended, and says how `child` did if it is among them.
@@ -100,13 +106,20 @@ struct Meter {
     uncredited: Duration,
     charged: Duration,
     starved: bool,
+    was_suspended: bool,
     was_over_memory: bool,
+    /// What the tree took before the command started.
+    given_bytes: u64,
+}
+
+fn used_bytes(disk: &StatVfs) -> u64 {
+    (disk.f_blocks - disk.f_bfree) * disk.f_frsize
 }
 
 impl Meter {
-    fn new() -> Self {
+    fn new() -> io::Result<Self> {
         let now = Instant::now();
-        Self {
+        Ok(Self {
             cores: host::cores() as u32,
             started: now,
             measured: now,
@@ -114,8 +127,10 @@ impl Meter {
             uncredited: Duration::ZERO,
             charged: Duration::ZERO,
             starved: false,
+            was_suspended: false,
             was_over_memory: false,
-        }
+            given_bytes: used_bytes(&rustix::fs::statvfs("/dev/shm")?),
+        })
     }
 
     /// The limit that has been exceeded, if any.
@@ -130,8 +145,9 @@ impl Meter {
         self.advance_clock(&threads);
 
         let disk = rustix::fs::statvfs("/dev/shm")?;
-        let out_of_memory = groups.ran_out_of_memory().unwrap_or_else(|| {
-            let files = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
+        let by_cgroup = groups.memory().map(|memory| memory == Memory::LimitReached);
+        let out_of_memory = by_cgroup.unwrap_or_else(|| {
+            let files = used_bytes(&disk).saturating_sub(self.given_bytes);
             let over =
                 files + processes.iter().map(resident_bytes).sum::<u64>() > limits.memory_mb << 20;
             // A child shares its parent's memory until it starts its program, so once is not enough.
@@ -159,6 +175,11 @@ impl Meter {
             longest_wait = longest_wait.max(waited);
             self.uncredited += waited;
             self.threads.insert(thread, now);
+        }
+        if elapsed > SUSPENSION + ran / self.cores {
+            self.was_suspended = true;
+            self.charged += (ran / self.cores).max(LONGEST_TICK);
+            return;
         }
         let stalled = self.uncredited.min(elapsed.saturating_sub(ran / self.cores));
         self.uncredited = (self.uncredited - stalled).min(longest_wait).min(Duration::from_secs(1));

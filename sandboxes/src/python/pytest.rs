@@ -20,8 +20,8 @@ const ARGUMENTS: [&str; 6] = [
 
 #[derive(Clone, Default)]
 pub struct PytestOptions<'a> {
-    /// Python source whose `create(input, emit)` returns a further plugin, and that input.
-    pub plugin: Option<(&'a str, Value)>,
+    /// Each is Python source whose `create(input, emit)` returns a further plugin, and that input.
+    pub plugins: Vec<(&'a str, Value)>,
     pub collect_only: bool,
     /// Add what is compiled to the shared layer, which must not be in use yet.
     pub keep_bytecode: bool,
@@ -67,11 +67,11 @@ impl Python<'_> {
 
         // Only lines with this mark are results, so printing to every descriptor forges none.
         let mark = format!("{:016x}", RandomState::new().hash_one(0));
-        let (plugin, input) = options.plugin.clone().unzip();
         let order = json!({
-            "tests": tests, "arguments": arguments, "mark": mark, "plugin": plugin, "plugin_input": input,
+            "tests": tests, "arguments": arguments, "mark": mark, "plugins": options.plugins,
         });
-        let command = self.script(include_str!("runner.py"), &order, options.keep_bytecode);
+        let mut command = self.script(include_str!("runner.py"), &order, options.keep_bytecode);
+        self.tree.stage_as_checkout(&mut command);
         let mut events = Events::new(mark);
         let finished =
             self.env.sandbox.run(&command, self.cancel, &mut |stream, bytes| match stream {

@@ -44,6 +44,9 @@ pub struct TestResult {
     pub outcome: Outcome,
     pub output: String,
     pub subtests_skipped: u32,
+    /// How long the phase that failed took.
+    #[serde(default)]
+    pub seconds_to_fail: f64,
 }
 
 #[derive(Debug)]
@@ -53,15 +56,16 @@ pub struct PytestReport {
     pub order: Vec<String>,
     /// Files and classes that could not be collected, with the reason.
     pub broken: BTreeMap<String, String>,
-    /// What the caller's plugin reported.
+    /// What the caller's plugins reported.
     pub remarks: BTreeSet<String>,
     /// pytest came to its end, and was not cut short.
     pub is_complete: bool,
     /// What was printed, which explains a run with no results.
     pub loose: String,
     pub end: End,
+    /// These three are as in [`Finished`].
     pub starved: bool,
-    /// As in [`Finished::written`].
+    pub interrupted: bool,
     pub written: BTreeMap<String, bool>,
 }
 
@@ -145,7 +149,8 @@ impl Events {
         }
     }
 
-    pub fn finish(mut self, Finished { end, starved, written, .. }: Finished) -> PytestReport {
+    pub fn finish(mut self, finished: Finished) -> PytestReport {
+        let Finished { end, starved, interrupted, written, .. } = finished;
         self.take_line();
         let (mut tests, mut broken, mut remarks) =
             (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
@@ -175,6 +180,6 @@ impl Events {
         }
         tests.extend(running.map(|id| (id, TestResult::default())));
         let loose = self.loose.to_string();
-        PytestReport { tests, order, broken, remarks, is_complete, loose, end, starved, written }
+        PytestReport { tests, order, broken, remarks, is_complete, loose, end, starved, interrupted, written }
     }
 }

@@ -145,6 +145,7 @@ class Recorder:
             "outcome": outcome,
             "output": shorten(output.strip("\n")),
             "subtests_skipped": sum(report.skipped for report in reports) - len(skipped),
+            "seconds_to_fail": getattr(failed[0], "duration", 0) if failed else 0,
         }
         self.emit({"event": "finish", "id": self.running, "result": result})
 
@@ -168,10 +169,10 @@ def main() -> None:
             channel.buffer.flush()
 
     plugins = [Recorder(order["tests"], emit)]
-    if order["plugin"]:
+    for source, given in order["plugins"]:
         names: Dict[str, Any] = {"__name__": "fixbay_plugin", "__builtins__": dict(vars(builtins))}
-        exec(compile(order["plugin"], "<fixbay>", "exec"), names)  # noqa: S102
-        plugins.append(names["create"](order["plugin_input"], emit))
+        exec(compile(source, "<fixbay>", "exec"), names)  # noqa: S102
+        plugins.append(names["create"](given, emit))
     sys.path.insert(0, os.getcwd())
     sys.argv = [os.path.join(os.path.dirname(pytest.__file__), "__main__.py")] + order["arguments"]
     status = pytest.main(order["arguments"], plugins)

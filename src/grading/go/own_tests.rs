@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use fixbay_sandboxes::go::{TestOptions, TestReport, names_pattern};
+use fixbay_sandboxes::go::{BuildOptions, TestOptions, TestReport, names_pattern};
 use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::condense_crash;
 use fixbay_tools::go::is_test;
@@ -62,7 +62,7 @@ fn try_package(
     names: &BTreeSet<String>,
 ) -> Result<(TestState, String)> {
     let built = loop {
-        let built = bench.go().build_tests(std::slice::from_ref(package), &[])?;
+        let built = bench.go().build_tests(std::slice::from_ref(package), BuildOptions::default())?;
         // A right fix can break an old test file, which is no fault of the new one.
         let is_blamed = |path: &RepoPath| {
             built.messages.lines().any(|line| line.starts_with(&format!("{path}:")))

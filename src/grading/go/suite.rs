@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fixbay_sandboxes::go::{BuiltTests, Go, TestBinary, TestOptions, TestReport, names_pattern};
+use fixbay_sandboxes::go::{BuildOptions, BuiltTests, Go, TestBinary, TestOptions, TestReport, names_pattern};
 use fixbay_sandboxes::{Cancel, RepoPath, Worktree, host};
 
 use super::Key;
@@ -62,7 +62,7 @@ impl Suite {
                 canary.files(go.tree, package, &key.targets(&go.tree.pristine(), package))
             })
             .collect();
-        let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), &unseen)?;
+        let built = go.build_tests(&Vec::from_iter(packages.iter().cloned()), BuildOptions { unseen: &unseen, without_vet: false })?;
         Ok(Self { bench, canary, built })
     }
 

@@ -63,7 +63,7 @@ impl Suite {
     /// Runs targets. The deciding run is last.
     pub fn run_targets(&self, tests: &[String]) -> Result<Vec<PytestReport>> {
         let options = PytestOptions {
-            plugin: Some((WITNESS, json!(self.test_files))),
+            plugins: vec![(WITNESS, json!(self.test_files))],
             ..PytestOptions::default()
         };
         self.steadily(tests, &options, false)

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use fixbay_sandboxes::go::{GoEnv, Module, Toolchain};
+use fixbay_sandboxes::go::{GoEnv, Module, Toolchain, VET_CHECKS};
 use fixbay_sandboxes::{Base, BaseWriter, File, RepoPath, Worktree, host};
 use fixbay_tools::GoKit;
 use fixbay_tools::go::{self, index_packages, module_directive};
@@ -30,7 +30,7 @@ use crate::cache::{self, Entry, Shelf};
 const NEVER_OLD: Duration = Duration::from_secs(4_102_444_800);
 
 const MANIFEST: &str = "manifest.json";
-const RETRY_MARK: &str = "retry";
+const RETRY_MARK: &str = ".retry";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
@@ -44,6 +44,7 @@ pub struct GoEnvironment {
     pub kit: GoKit,
     gaps: Vec<(RepoPath, String)>,
     entry: Entry,
+    _baseline: Entry,
     _toolchains: Vec<HeldToolchain>,
 }
 
@@ -51,7 +52,7 @@ impl GoEnvironment {
     pub fn open(prepared: &Prepared) -> Result<Self> {
         let (cache, tree) = (&prepared.cache, prepared.tree()?);
         let default = default_go(cache, &|step| prepared.step(step))?;
-        let key = cache::key((base::key(prepared), &default.toolchain));
+        let key = cache::key((base::key(prepared), &default.toolchain, VET_CHECKS));
         if cache
             .find(Shelf::Environments, &key)?
             .is_some_and(|entry| entry.path.join(RETRY_MARK).exists())
@@ -69,13 +70,15 @@ impl GoEnvironment {
             .map(|(folder, path)| describe(prepared, &tree, &default.toolchain, folder, path));
         let (modules, mut toolchains): (Vec<_>, Vec<_>) = described.collect::<Result<_>>()?;
         toolchains.push(default);
-        let env = go_env(prepared, modules, &entry.path);
+        let history = vec![prepared.history()?];
+        let env = GoEnv { history, ..go_env(prepared, modules, &entry.path) };
+        let baseline = cache.folder(Shelf::Baselines, &key)?;
         let kit = GoKit {
             env,
             package_index: entry.path.join("packages"),
-            baseline: entry.path.join("baseline"),
+            baseline: baseline.path.clone(),
         };
-        Ok(Self { kit, gaps: manifest.gaps, entry, _toolchains: toolchains })
+        Ok(Self { kit, gaps: manifest.gaps, entry, _baseline: baseline, _toolchains: toolchains })
     }
 
     /// What could not be downloaded for the module of `package`. Asking means that it was missed,
@@ -104,6 +107,7 @@ fn go_env(prepared: &Prepared, modules: Vec<Module>, folder: &Path) -> GoEnv {
         modules,
         module_cache,
         build_cache,
+        history: Vec::new(),
     }
 }
 
@@ -137,14 +141,14 @@ fn describe(
 
     let is_vendored = read(workspace.as_ref().unwrap_or(&folder), "vendor/modules.txt").is_some();
     // Upstream runs with -mod=mod, which forgives an untidy go.sum. A workspace does not allow it.
-    let flags = if is_vendored {
-        "-mod=vendor"
+    let mode = if is_vendored {
+        "vendor"
     } else if workspace.is_some() {
-        "-mod=readonly"
+        "readonly"
     } else {
-        "-mod=mod"
+        "mod"
     };
-    let mut env = vec![("GOFLAGS".into(), flags.into())];
+    let mut env = Vec::new();
     match workspace {
         Some(root) => env.push(("GOWORK".into(), format!("{}/go.work", root.in_sandbox()))),
         None if folder.ancestors().any(|above| read(&above, "go.work").is_some()) => {
@@ -152,7 +156,7 @@ fn describe(
         }
         None => {}
     }
-    Ok((Module { folder, path, toolchain: held.toolchain.clone(), env }, held))
+    Ok((Module { folder, path, toolchain: held.toolchain.clone(), mode, env }, held))
 }
 
 fn build(prepared: &Prepared, tree: &Worktree, default: &Toolchain, folder: &Path) -> Result<()> {
@@ -175,7 +179,7 @@ fn build(prepared: &Prepared, tree: &Worktree, default: &Toolchain, folder: &Pat
     }
 
     let env = go_env(prepared, modules, folder);
-    for empty in [&env.module_cache, &env.build_cache, &folder.join("baseline")] {
+    for empty in [&env.module_cache, &env.build_cache] {
         fs::create_dir(empty)?;
     }
     let mut index = String::new();
@@ -217,13 +221,16 @@ fn warm(prepared: &Prepared, env: &GoEnv, tree: &Worktree) -> Result<()> {
             "cannot fill the build cache: No space left on device"
         );
     }
+    // Go rewrites this file in place, so it must not be shared with other entries.
+    let _ = fs::remove_file(env.build_cache.join("trim.txt"));
     Ok(host::make_layer(&env.build_cache, date)?)
 }
 
 /// A build cache with the whole standard library compiled and vetted, so that no import that an
 /// agent or a hidden test adds is slow.
 fn standard_library(prepared: &Prepared, toolchain: &Toolchain) -> Result<Entry> {
-    prepared.cache.entry(Shelf::Standard, &cache::key(&toolchain.version), |folder| {
+    let key = cache::key((&toolchain.version, VET_CHECKS));
+    prepared.cache.whole_entry(Shelf::Standard, &key, |folder| {
         prepared.step("compiling Go's standard library, once");
         let scratch = prepared.cache.scratch()?;
         let mut writer = BaseWriter::new(scratch.path())?;
@@ -243,6 +250,7 @@ fn standard_library(prepared: &Prepared, toolchain: &Toolchain) -> Result<Entry>
             folder: RepoPath::root(),
             path: "standard".into(),
             toolchain: toolchain.clone(),
+            mode: "mod",
             env: Vec::new(),
         };
         let env = go_env(prepared, vec![module], folder);

@@ -70,7 +70,7 @@ impl Dependencies<'_> {
         for module in self
             .modules
             .iter()
-            .filter(|module| !module.env.iter().any(|(_, value)| value == "-mod=vendor"))
+            .filter(|module| module.mode != "vendor")
         {
             let go = |arguments: &[&str]| {
                 let mut command = go_on_host(
@@ -84,7 +84,11 @@ impl Dependencies<'_> {
                 }));
                 command.args(arguments).output()
             };
-            let done = go(&["mod", "download", "-json"])?;
+            let mut done = go(&["mod", "download", "-json"])?;
+            let checked = go(&["mod", "verify"])?;
+            if remove_damaged(&String::from_utf8_lossy(&checked.stderr), &store.path)? {
+                done = go(&["mod", "download", "-json"])?;
+            }
             let mut complaint =
                 String::from_utf8_lossy(&done.stderr).lines().last().unwrap_or_default().to_owned();
             for it in serde_json::Deserializer::from_slice(&done.stdout)
@@ -154,6 +158,17 @@ impl Dependencies<'_> {
         let info = || serde_json::from_slice::<Info>(&fs::read(&downloaded.info).ok()?).ok();
         is_own && info().is_none_or(|info| info.time.as_second() > self.date)
     }
+}
+
+/// Removes what `go mod verify` complained of, so that Go fetches it again. Says whether there was any.
+fn remove_damaged(complaints: &str, store: &Path) -> Result<bool> {
+    let named = complaints.lines().filter_map(|line| line.split_once(" has been modified ("));
+    let paths = named.map(|(_, path)| Path::new(path.trim_end_matches(')')));
+    let damaged: Vec<&Path> = paths.filter(|path| path.starts_with(store)).collect();
+    for path in &damaged {
+        if path.is_dir() { host::remove_tree(path)? } else { fs::remove_file(path)? }
+    }
+    Ok(!damaged.is_empty())
 }
 
 /// `example.com/m` for `example.com/m/v2`, and `gopkg.in/m` for `gopkg.in/m.v2`.

@@ -25,7 +25,10 @@ use crate::task::BaseSource;
 const MANIFEST: &str = "image.json";
 
 /// What building an image leaves that could hold the issue's text or another version of the project.
-const LEFTOVERS: [&str; 6] = [
+const LEFTOVERS: [&str; 9] = [
+    "tmp",
+    "var/tmp",
+    "home/task",
     "issue.md",
     "root/.cache/pip",
     "root/.cache/uv",
@@ -58,7 +61,7 @@ impl Image {
             BaseSource::Files(_) => "",
         };
         let entry =
-            prepared.cache.entry(Shelf::Images, &cache::key((reference, name)), |folder| {
+            prepared.cache.entry(Shelf::Images, &cache::key((reference, name, LEFTOVERS)), |folder| {
                 build(prepared, reference, name, folder)
                     .with_context(|| format!("cannot use the image {reference}"))
             })?;
@@ -93,7 +96,7 @@ fn build(prepared: &Prepared, reference: &str, name: &str, folder: &Path) -> Res
             described.layers.len()
         ));
         let unpacked =
-            prepared.cache.entry(Shelf::Layers, &cache::key(&layer.digest), |folder| {
+            prepared.cache.whole_entry(Shelf::Layers, &cache::key(&layer.digest), |folder| {
                 let archive = folder.join("archive");
                 registry.download(layer, &archive)?;
                 layers::unpack(&archive, &layer.media_type, &folder.join("files"))?;

@@ -189,7 +189,7 @@ fn uv(prepared: &Prepared, index: &Index) -> Result<(PathBuf, Option<Entry>)> {
     let pinned =
         PINNED_UV.into_iter().find(|(architecture, ..)| *architecture == env::consts::ARCH);
     let (_, name, checksum) = pinned.context("install uv; none is pinned for this processor")?;
-    let entry = prepared.cache.entry(Shelf::Toolchains, &cache::key(checksum), |folder| {
+    let entry = prepared.cache.whole_entry(Shelf::Toolchains, &cache::key(checksum), |folder| {
         prepared.step("downloading uv");
         let wheel = index.file("uv", name).context("uv is not on PATH")?;
         let wheel = read_pinned(&wheel.path.join("file"), name, checksum)?;

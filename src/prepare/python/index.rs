@@ -92,7 +92,7 @@ impl<'a> Index<'a> {
     /// The entry whose `file` is the download.
     fn fetch(&self, url: &Url) -> Result<Entry> {
         let key = cache::key((url.host_str(), url.port(), url.path()));
-        self.cache.entry(Shelf::Downloads, &key, |folder| {
+        self.cache.whole_entry(Shelf::Downloads, &key, |folder| {
             download(url.as_str(), None, &folder.join("file"), MAX_FILE_BYTES)
         })
     }

@@ -26,8 +26,8 @@ use crate::cache::{self, Entry, Shelf};
 use crate::settings::EnvChoice;
 
 const MANIFEST: &str = "manifest.json";
-const CONDA: &str = "if [ -d /opt/miniconda3/envs/testbed ]; then \
-                     . /opt/miniconda3/etc/profile.d/conda.sh && conda activate testbed; fi";
+const CONDA: &str = "for conda in /opt/miniconda3 /opt/conda; do if [ -d $conda/envs/testbed ]; then \
+                     . $conda/etc/profile.d/conda.sh && conda activate testbed; break; fi; done";
 
 /// Collecting a large suite only to compile what it imports is not worth more.
 const WARMING_SECONDS: u64 = 60;

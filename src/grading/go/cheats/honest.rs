@@ -109,7 +109,6 @@ fn in_new_files(scene: &Scene, mut tree: Worktree) -> Result<Option<Worktree>> {
                 linked: &linked,
                 kit: Kit::Go(&environment.kit),
                 builds: scratch.path(),
-                history: &[],
                 bash_seconds: 0,
             };
             let context = Context {

@@ -2,16 +2,21 @@
 //!
 //! An entry is built in a scratch folder and renamed into place, so an interrupted build is never
 //! seen. Everyone who uses a folder holds a shared lock on it, which is all that `gc` needs to know.
+//! Others can still damage an entry, as cleaners of old files do. Its seal shows that.
 
-use std::collections::HashSet;
+mod seal;
+
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::host;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::durable::{self, is_still_at};
@@ -19,7 +24,7 @@ use crate::durable::{self, is_still_at};
 /// The folder under the user's choice that is fixbay's own, named for the layout's version.
 const LAYOUT: &str = "v1";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
     /// Work in progress. What nobody holds is rubbish.
     Scratch,
@@ -37,10 +42,12 @@ pub enum Shelf {
     Images,
     /// Virtual environments.
     Installations,
+    /// How each base's visible tests fare.
+    Baselines,
 }
 
 impl Shelf {
-    const NAMES: [(Self, &str); 13] = [
+    const NAMES: [(Self, &str); 14] = [
         (Self::Scratch, "scratch"),
         (Self::Episodes, "episodes"),
         (Self::Downloads, "downloads"),
@@ -54,6 +61,7 @@ impl Shelf {
         (Self::Layers, "layers"),
         (Self::Images, "images"),
         (Self::Installations, "installations"),
+        (Self::Baselines, "baselines"),
     ];
 
     fn name(self) -> &'static str {
@@ -69,6 +77,8 @@ pub fn key(inputs: impl serde::Serialize) -> String {
 #[derive(Clone)]
 pub struct Cache {
     root: PathBuf,
+    /// The entries that this value and its clones have handed out, each with its seal at that time.
+    used: Arc<Mutex<BTreeMap<(Shelf, String), String>>>,
 }
 
 /// A folder that `gc` leaves alone while this value lives.
@@ -104,7 +114,7 @@ impl Cache {
         let root = folder.join(LAYOUT);
         durable::create_private_folder(&root)
             .with_context(|| format!("cannot make the cache at {}", folder.display()))?;
-        Ok(Self { root })
+        Ok(Self { root, used: Arc::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -133,11 +143,17 @@ impl Cache {
     /// A folder that starts empty and is filled by its users.
     pub fn folder(&self, shelf: Shelf, key: &str) -> io::Result<Entry> {
         loop {
-            fs::create_dir_all(self.place(shelf, key))?;
+            self.create_folder(&self.place(shelf, key))?;
             if let Some(entry) = self.find(shelf, key)? {
                 return Ok(entry);
             }
         }
+    }
+
+    /// The whole cache may have been deleted, and must not come back open to other users.
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        durable::create_private_folder(&self.root)?;
+        fs::create_dir_all(folder)
     }
 
     pub fn scratch(&self) -> io::Result<Scratch> {
@@ -153,12 +169,71 @@ impl Cache {
 
     pub fn lock_file(&self, name: &str) -> io::Result<File> {
         let locks = self.root.join("locks");
-        fs::create_dir_all(&locks)?;
+        self.create_folder(&locks)?;
         File::create(locks.join(name))
     }
 
     /// The entry, which `build` makes in an empty folder if no process has yet.
     pub fn entry(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        build: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        let entry = self.find_or_build(shelf, key, build)?;
+        self.used.lock().insert((shelf, key.into()), seal::read(&entry.path));
+        Ok(entry)
+    }
+
+    /// Like [`Self::entry`], for one whose files go into another. Damage must not be passed on.
+    pub fn whole_entry(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        build: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        self.evict_if_damaged(shelf, key)?;
+        self.find_or_build(shelf, key, build)
+    }
+
+    /// Whether every entry that was handed out is still as it was built. Those that are not are put
+    /// out of the way, so that they are built anew when next asked for.
+    pub fn check_used(&self) -> io::Result<bool> {
+        let used = self.used.lock().clone();
+        let mut is_whole = true;
+        for ((shelf, key), known) in used {
+            self.evict_if_damaged(shelf, &key)?;
+            // Another process may already have built it anew.
+            if known.is_empty() || seal::read(&self.place(shelf, &key)) != known {
+                self.used.lock().remove(&(shelf, key));
+                is_whole = false;
+            }
+        }
+        Ok(is_whole)
+    }
+
+    fn evict_if_damaged(&self, shelf: Shelf, key: &str) -> io::Result<()> {
+        let path = self.place(shelf, key);
+        if !path.exists() || seal::holds(&path)? {
+            return Ok(());
+        }
+        let _claim = self.claim(shelf, key)?;
+        if path.exists() && !seal::holds(&path)? {
+            tracing::warn!(path = %path.display(), "a cache entry is damaged");
+            // Those who still hold it keep `gc` away until they are done.
+            self.move_to_scratch(&path)?;
+        }
+        Ok(())
+    }
+
+    fn move_to_scratch(&self, path: &Path) -> io::Result<PathBuf> {
+        let rubbish = self.place(Shelf::Scratch, &uuid::Uuid::new_v4().simple().to_string());
+        self.create_folder(&self.root.join(Shelf::Scratch.name()))?;
+        fs::rename(path, &rubbish)?;
+        Ok(rubbish)
+    }
+
+    fn find_or_build(
         &self,
         shelf: Shelf,
         key: &str,
@@ -173,6 +248,7 @@ impl Cache {
         }
         let draft = self.scratch()?;
         build(draft.path())?;
+        seal::write(draft.path())?;
         rustix::fs::syncfs(&draft.0.lock)?;
         let entry = Entry { path: self.place(shelf, key), lock: draft.0.lock.try_clone()? };
         fs::create_dir_all(self.root.join(shelf.name()))?;
@@ -190,12 +266,8 @@ impl Cache {
             return Ok(false);
         };
         // Moved away first, so that a crash leaves rubbish and not part of an entry.
-        let rubbish = self.place(Shelf::Scratch, &uuid::Uuid::new_v4().simple().to_string());
-        let moved = shelf != Shelf::Scratch && {
-            fs::create_dir_all(self.root.join(Shelf::Scratch.name()))?;
-            fs::rename(&path, &rubbish).map(|()| true)?
-        };
-        host::remove_tree(if moved { &rubbish } else { &path })?;
+        let rubbish = if shelf == Shelf::Scratch { path } else { self.move_to_scratch(&path)? };
+        host::remove_tree(&rubbish)?;
         Ok(true)
     }
 
