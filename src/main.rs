@@ -49,7 +49,6 @@ fn main() -> ExitCode {
 
     match commands::run(cli::Cli::parse().command) {
         Ok(code) => code,
-        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::note(format!("fixbay: {error:#}"));
             ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use fixbay_sandboxes::{Cancel, SandboxError};
 use fixbay_tools::Arguments;
 use rmcp::model::{
@@ -68,17 +67,15 @@ impl Server {
     pub async fn finish(&self, how: Ending) -> anyhow::Result<Outcome> {
         let (_turn, episode) = (self.take_turn().await, self.episode.clone());
         let _core = self.episode.core_for(SUBMIT).await;
-        let finish = move || {
-            episode.end(how)?;
-            episode.settle()?.context("the episode did not end")
-        };
-        spawn_blocking(finish).await?
+        spawn_blocking(move || episode.finish(how)).await?
     }
 
     /// Carries out a call, and gives up on it at the limit. The time that it waits for a core does
     /// not count, since the agent could do nothing about it.
     async fn answer(&self, name: String, arguments: Arguments) -> Reply {
-        let is_submit = name == SUBMIT;
+        let is_submit = self.episode.tools().submits(&name, &arguments);
+        // Submitting through a tool that needs the toolchain must not wait for that.
+        let needs_preparation = !is_submit && self.episode.needs_preparation(&name);
         let too_slow = || {
             Reply::error(match is_submit {
                 true => "Grading is still going on. Call submit again for the score.",
@@ -93,7 +90,7 @@ impl Server {
                 (self.take_turn().await, self.episode.clone(), name.clone());
             // A call that gives up here has held no core, and lets the next one go ahead. If
             // preparation fails, the call itself says so.
-            if self.episode.needs_preparation(&name) && !self.episode.prepared.is_ready() {
+            if needs_preparation && !self.episode.prepared.is_ready() {
                 let _ = spawn_blocking(move || episode.environment_for(&name).map(drop)).await;
             }
             turn

@@ -31,9 +31,9 @@ pub struct Settings {
     /// Pull images from here in place of their own registry
     #[arg(long, value_name = "HOST[/PREFIX]", env = "FIXBAY_IMAGE_MIRROR")]
     pub image_mirror: Option<String>,
-    /// Count a CodeWalk task as unsolved if other tests in its files stop passing
-    #[arg(long)]
-    pub strict: bool,
+    /// Count a CodeWalk task as unsolved if other tests in its files stop passing [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub strict: Option<bool>,
     /// Do no building or testing while the agent thinks
     #[arg(long, env = "FIXBAY_NO_AHEAD", value_parser = clap::builder::BoolishValueParser::new())]
     #[serde(default)]
@@ -175,8 +175,14 @@ const PYTEST_SECONDS: u64 = 250;
 const BASH_SECONDS: u64 = 150;
 
 impl Settings {
-    /// Makes the paths absolute, since another process may read them from another folder.
+    pub fn is_strict(&self) -> bool {
+        self.strict.unwrap_or(true)
+    }
+
+    /// Settles what is left to defaults, and makes the paths absolute, since another process may read
+    /// them from another folder.
     pub fn resolve(&mut self) -> Result<()> {
+        self.strict = Some(self.is_strict());
         if let Some(repos) = &mut self.repos {
             if !repos.is_dir() {
                 bail!(BadInput(format!("--repos {}: no such folder", repos.display())));

@@ -234,6 +234,14 @@ impl Worktree {
         }
     }
 
+    /// Deletes a file, or all that a folder holds.
+    pub fn remove_all(&mut self, path: RepoPath) {
+        let inside: Vec<_> = self.files_under(&path).map(|(file, _)| file).collect();
+        for file in inside.into_iter().chain([path]) {
+            self.set(file, None);
+        }
+    }
+
     /// The base with the changes that `keep` accepts, and the paths of the others. No link is kept,
     /// and no more than an episode may change.
     pub fn filtered(&self, keep: impl Fn(&RepoPath) -> bool) -> (Self, Vec<String>) {

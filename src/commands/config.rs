@@ -63,6 +63,7 @@ fn arguments(options: &Single, task: String) -> Result<Vec<String>> {
         let value = stored.iter().find_map(|all| all.get(option.get_id().as_str()));
         let Some((name, value)) = option.get_long().zip(value) else { continue };
         let text = match value.get("python").unwrap_or(value) {
+            Value::Bool(false) if option.get_action().takes_values() => "=false".into(),
             Value::Null | Value::Bool(false) => continue,
             Value::Bool(true) => String::new(),
             Value::String(text) => format!("={text}"),

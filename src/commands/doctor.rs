@@ -1,13 +1,18 @@
 //! `doctor`: tries what fixbay needs of this machine, and says how to get what is missing.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use fixbay_sandboxes::host;
+use fixbay_sandboxes::{
+    Base, BaseWriter, Cancel, Command, File, RepoPath, Sandbox, TREE, Worktree, host,
+};
 use fixbay_tools::reply::list;
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::cache::Cache;
 use crate::cli::Machine;
+use crate::patch::patch_program;
 use crate::prepare::{Interpreter, installed_go};
 use crate::terminal::print;
 
@@ -21,9 +26,11 @@ pub fn run(mut options: Machine) -> Result<bool> {
     let started = sandbox
         .probe(cache.root())
         .map(|()| format!("starts; task code runs as {}", sandbox.task_user()));
+    let folders = if started.is_ok() { folders(&sandbox, &cache) } else { Ok("not tried".into()) };
     let go = installed_go().map(|go| format!("{} in {}", go.version, go.root.display()));
     let checks = [
         ("sandbox", started.map_err(anyhow::Error::from)),
+        ("folders", folders),
         ("limits", Ok(sandbox.limits_in_force())),
         ("cache", space(&cache)),
         (
@@ -34,6 +41,7 @@ pub fn run(mut options: Machine) -> Result<bool> {
         ),
         ("python", Ok(pythons())),
         ("git", git()),
+        ("patch", patch_program().map(String::from)),
     ];
     for (name, result) in &checks {
         let detail = result.as_ref().map_or_else(|error| format!("{error:#}"), String::clone);
@@ -47,6 +55,30 @@ pub fn run(mut options: Machine) -> Result<bool> {
         })?;
     }
     Ok(checks.iter().all(|(_, result)| result.is_ok()))
+}
+
+/// Tries what kernels differ in, both where the tree is a copy and where it would be an overlay.
+fn folders(sandbox: &Sandbox, cache: &Cache) -> Result<String> {
+    let scratch = cache.scratch()?;
+    let mut writer = BaseWriter::new(scratch.path())?;
+    for path in ["folder/inner/file", "file"] {
+        writer.add(&RepoPath::new(path)?, File::plain("").as_ref())?;
+    }
+    writer.finish()?;
+    let tree = Worktree::new(Arc::new(Base::open(scratch.path())?));
+    for copies_tree in [true, false] {
+        let script = "rm -r folder && mkdir folder && rm file && mkdir file";
+        let argv = ["/bin/sh", "-c", script].map(String::from).into();
+        let mut command = Command { argv, folder: TREE.into(), copies_tree, ..Command::default() };
+        tree.stage(&mut command, &[]);
+        let done = sandbox.capture(&command, &Cancel::default())?;
+        anyhow::ensure!(
+            done.end.is_success(),
+            "a command cannot replace them: {}",
+            done.stderr.trim()
+        );
+    }
+    Ok("a command can remove and replace them in its tree".into())
 }
 
 fn space(cache: &Cache) -> Result<String> {

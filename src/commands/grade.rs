@@ -12,7 +12,8 @@ use serde_json::json;
 use super::batch::Jobs;
 use crate::cli::Grade;
 use crate::episode::Episode;
-use crate::grading::{self, Expectations, Failure, Validity, Verdict};
+use crate::grading::{self, Expectations, Failure, Verdict};
+use crate::patch::Applied;
 use crate::predictions::{self, Answer, Prediction};
 use crate::prepare::Prepared;
 use crate::protocols::{self, Saved};
@@ -125,29 +126,38 @@ fn grade_saved(
     }
 }
 
+/// The verdict on a patch, and the patch to store with it.
+fn judge_patch(prepared: &Prepared, sent: &str) -> Result<(Verdict, Vec<u8>)> {
+    let expectations = Expectations::of(prepared)?;
+    // A task that cannot be judged gives no reward, however bad the patch.
+    if let Some(refusal) = expectations.refusal() {
+        return Ok((refusal, sent.into()));
+    }
+    let gold_lines = Some(expectations.gold_lines);
+    let is_gradable = grading::gradable_paths(prepared, expectations)?;
+    let sandbox = prepared.settings.sandbox();
+    let apply = || {
+        patch::apply_prediction(&prepared.tree()?, sent, &is_gradable, &sandbox, &prepared.cache)
+    };
+    match prepared.despite_damage(apply, |applied| !matches!(applied, Ok(Ok(_))))? {
+        Ok(Applied { tree, passed_over }) => {
+            let mut verdict = grading::grade(prepared, &tree);
+            verdict.dropped.extend(passed_over);
+            Ok((verdict, patch::render(&tree)?))
+        }
+        Err(cause) => {
+            let reason = format!("the patch does not apply: {cause}");
+            Ok((
+                Verdict { gold_lines, ..Verdict::failed(Failure::DoesNotApply, &reason) },
+                sent.into(),
+            ))
+        }
+    }
+}
+
 fn grade_patch(prepared: &Prepared, attempt: Attempt, sent: String, out: &Path) -> Result<Outcome> {
     let started = Instant::now();
-    let judge = || -> Result<(Verdict, Vec<u8>)> {
-        let base = prepared.tree()?;
-        Ok(match patch::apply(&base, &sent, prepared.cache.scratch()?.path())? {
-            Ok(tree) => (grading::grade(prepared, &tree), patch::render(&tree)?),
-            // A task that cannot be judged gives no reward, however bad the patch.
-            Err(_) if Expectations::of(prepared)?.validity != Validity::Valid => {
-                (grading::grade(prepared, &base), sent.clone().into())
-            }
-            Err(cause) => (
-                Verdict {
-                    gold_lines: Some(Expectations::of(prepared)?.gold_lines),
-                    ..Verdict::failed(
-                        Failure::DoesNotApply,
-                        &format!("the patch does not apply: {cause}"),
-                    )
-                },
-                sent.clone().into(),
-            ),
-        })
-    };
-    let (verdict, patch) = match judge() {
+    let (verdict, patch) = match judge_patch(prepared, &sent) {
         Err(error) if !error.is::<BadInput>() => (Verdict::from_error(&error), sent.into()),
         judged => judged?,
     };

@@ -12,7 +12,7 @@ pub fn run(mut options: Batch) -> Result<bool> {
     let (jobs, tasks) = Jobs::plan(&options, options.selection.load(&options.machine.settings)?)?;
     let usable = jobs.map(tasks, |prepared, jobs| {
         let _bar = jobs.watch(&prepared);
-        let finding = Finding::new(&prepared, Expectations::of(&prepared))?;
+        let finding = Finding::new(&prepared, Expectations::ready(&prepared))?;
         jobs.report(&finding, finding.to_string()).map(|()| finding.gradable)
     })?;
     Ok(!usable.contains(&false))

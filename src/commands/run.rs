@@ -14,17 +14,24 @@ use super::batch::Jobs;
 use crate::agents::Agent;
 use crate::cli::{DEFAULT_OUT, Run};
 use crate::episode::Episode;
-use crate::grading::{Expectations, Status, Validity, Verdict};
+use crate::grading::{Expectations, Status, Verdict};
 use crate::prepare::Prepared;
 use crate::protocols::{self, Protocol};
 use crate::results::{Attempt, AttemptFolder, Outcome};
-use crate::runs::{RunFolder, TaskFile, episode_name};
+use crate::runs::{Plan, RunFolder, TaskFile, episode_name};
 use crate::settings::{EnvChoice, Setting};
 use crate::terminal::note;
 use crate::{BadInput, cache};
 
 pub fn run(mut options: Run) -> Result<bool> {
-    options.batch.machine.settings.resolve()?;
+    let machine = &mut options.batch.machine.settings;
+    // A run goes on under the rule that it began with.
+    if let Some(out) = &options.out
+        && let Some(plan) = Plan::read(out)?
+    {
+        machine.strict = machine.strict.or(plan.settings["strict"].as_bool());
+    }
+    machine.resolve()?;
     if options.agent.is_loop() && options.rules.setting == Setting::Bash {
         // CodeWalk counts turns, which the loop can do itself.
         options.rules.max_calls.get_or_insert(0);
@@ -172,10 +179,8 @@ fn play(
     let mut episode = start()?;
     let mut see_through = || {
         // No model is paid to work on a task that cannot judge it.
-        if let Validity::Flaky(reason) | Validity::Invalid(reason) =
-            Expectations::of(prepared)?.validity
-        {
-            return episode.abandon(Verdict::new(Status::InvalidTask, &reason));
+        if let Some(refusal) = Expectations::ready(prepared)?.refusal() {
+            return episode.abandon(refusal);
         }
         let progress = episode.progress()?;
         let is_open = progress.ending.is_none();

@@ -41,7 +41,7 @@ pub fn serve_stdio(episode: Episode, call_seconds: u32) -> Result<bool> {
         // Whatever else fails in the background fails again, and is reported, in the call that needs it.
         std::thread::spawn(move || {
             prepared.warm_editor();
-            Expectations::of(&prepared)
+            Expectations::ready(&prepared)
         });
     });
     let tended = episode.clone();

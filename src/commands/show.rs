@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::cli::Show;
 use crate::episode::{self, Description, Record};
 use crate::results::AttemptFolder;
-use crate::terminal::{note, print, print_heading, print_reply};
+use crate::terminal::{note, print, print_heading, print_reply, reader_has_left};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
@@ -37,7 +37,7 @@ pub fn run(options: Show) -> Result<bool> {
             print_heading(&format!("\nVerdict: {}{assisted}", outcome.status.name()))?;
             outcome.reason.iter().try_for_each(print)?;
             return Ok(true);
-        } else if !is_attended && !is_patient {
+        } else if !is_attended && !is_patient || reader_has_left() {
             print_heading("\nThe episode is open.")?;
             return Ok(true);
         } else if !std::mem::replace(&mut is_announced, true) {

@@ -5,16 +5,19 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
+use fixbay_sandboxes::Excerpt;
 use fixbay_tools::reply::{count, list};
 use serde::Serialize;
 
 use super::batch::Jobs;
 use crate::cli::Verify;
-use crate::grading::{self, Expectations, Gates, SetAside, Status, Validity, Verdict};
+use crate::grading::{self, Expectations, Flag, Gates, SetAside, Status, Validity, Verdict};
 use crate::prepare::Prepared;
 use crate::results::{Attempt, AttemptFolder, Effort};
-
 use crate::{BadInput, patch};
+
+/// `--json` has more.
+const SHOWN_OUTPUT_BYTES: usize = 1500;
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -24,6 +27,9 @@ pub struct Finding {
     /// A flaky task still is, if its flaky tests could be set aside.
     pub gradable: bool,
     reason: Option<String>,
+    /// What the gold's tests printed, where they fail.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    output: String,
     toolchain: Option<String>,
     expected_tests: usize,
     set_aside: BTreeMap<String, SetAside>,
@@ -40,6 +46,7 @@ struct Trial {
     honest: bool,
     status: Status,
     upstream_pass: Option<bool>,
+    flags: Vec<Flag>,
     reason: Option<String>,
 }
 
@@ -77,6 +84,7 @@ fn try_suite(prepared: &Prepared, out: Option<&Path>) -> Result<Vec<Trial>> {
             honest,
             status: verdict.status,
             upstream_pass: verdict.upstream_pass,
+            flags: verdict.flags.clone(),
             reason: verdict.reason.clone(),
         });
         if let Some(out) = out {
@@ -117,6 +125,7 @@ impl Finding {
             status,
             gradable,
             reason,
+            output: learnt.output,
             expected_tests: learnt.expected_tests,
             set_aside: learnt.set_aside,
             gates: learnt.gates,
@@ -141,6 +150,9 @@ impl fmt::Display for Finding {
             self.task,
             self.reason.as_ref().unwrap_or(&summary)
         )?;
+        for line in Excerpt::of(self.output.trim(), SHOWN_OUTPUT_BYTES).lines() {
+            write!(out, "\n        | {line}")?;
+        }
         if !self.set_aside.is_empty() {
             let tests =
                 self.set_aside.iter().map(|(test, why)| format!("{test} ({})", why.describe()));

@@ -1,9 +1,32 @@
 //! The time that an episode is charged for. It stands still while the agent waits through no fault
-//! of its own: for preparation, for a free core, or for a model's server to come back.
+//! of its own: for preparation, for a free core, or for a model's server to come back. Nor
+//! does it run while this process is suspended.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+/// A longer wait between two heartbeats was a suspension.
+const LONGEST_BEAT: Duration = Duration::from_secs(3);
+
+/// How long this process has been running since it first asked, suspensions left out.
+pub fn time_awake() -> Duration {
+    static LATEST: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
+        std::thread::spawn(|| {
+            loop {
+                std::thread::sleep(HEARTBEAT);
+                time_awake();
+            }
+        });
+        Mutex::new((Instant::now(), Duration::ZERO))
+    });
+    let (asked, awake) = &mut *LATEST.lock();
+    let gap = std::mem::replace(asked, Instant::now()).elapsed();
+    *awake += if gap > LONGEST_BEAT { HEARTBEAT } else { gap };
+    *awake
+}
 
 #[derive(Default)]
 pub struct Clock(Mutex<Reading>);
@@ -12,7 +35,7 @@ pub struct Clock(Mutex<Reading>);
 struct Reading {
     used: Duration,
     /// `None` until this process starts the clock. Time between processes is free.
-    since: Option<Instant>,
+    since: Option<Duration>,
     pauses: u32,
 }
 
@@ -23,17 +46,18 @@ impl Clock {
     /// The reading, brought up to now.
     fn read(&self) -> MutexGuard<'_, Reading> {
         let mut reading = self.0.lock();
-        if let Some(since) =
-            reading.since.as_mut().map(|since| std::mem::replace(since, Instant::now()))
-            && reading.pauses == 0
-        {
-            reading.used += since.elapsed();
+        if let Some(since) = reading.since {
+            let now = time_awake();
+            reading.since = Some(now);
+            if reading.pauses == 0 {
+                reading.used += now - since;
+            }
         }
         reading
     }
 
     pub fn start(&self) {
-        self.read().since = Some(Instant::now());
+        self.read().since = Some(time_awake());
     }
 
     pub fn seconds(&self) -> f64 {

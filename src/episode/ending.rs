@@ -85,6 +85,21 @@ impl Episode {
         locked.state.ending.map(|_| self.outcome(&locked.state)).transpose()
     }
 
+    /// Like [`Self::settle`], for someone who asks for the verdict. What could not be judged before
+    /// is graded again.
+    pub fn finish(&self, how: Ending) -> Result<Outcome> {
+        self.end(how)?;
+        let locked = self.lock()?;
+        self.reopen(&locked.state)?;
+        self.outcome(&locked.state)
+    }
+
+    /// Withdraws an outcome that has no reward, unless it was the agent's try that was unfair.
+    fn reopen(&self, state: &State) -> Result<()> {
+        let is_unjudged = self.folder.outcome()?.is_some_and(|outcome| outcome.reward.is_none());
+        if is_unjudged && state.handicap().is_none() { self.folder.forget() } else { Ok(()) }
+    }
+
     /// Accounts for an episode that could not be played to its end. It can still be taken up.
     pub fn abandon(&self, verdict: Verdict) -> Result<Outcome> {
         if let Some(outcome) = self.folder.outcome()? {
@@ -180,12 +195,19 @@ impl Episode {
         arguments: Arguments,
         is_submission: bool,
     ) -> Result<Reply> {
+        if is_submission {
+            self.reopen(&locked.state)?;
+        }
         let outcome = self.outcome(&locked.state)?;
+        let can_be_retried = outcome.status == Status::Error && locked.state.handicap().is_none();
         let verdict = match outcome.status {
             Status::Solved => "Solved. Score: 1.",
             Status::Unsolved => "Not solved. Score: 0.",
             Status::Tampered => "Not solved: the test results were tampered with. Score: 0.",
             Status::InvalidTask => "No score: this task cannot be judged here.",
+            Status::Error if can_be_retried => {
+                "No score: the server failed. Call submit again to have your changes graded."
+            }
             Status::Error => "No score: the server failed.",
         };
         let ended = match outcome.effort.ended {
@@ -199,7 +221,8 @@ impl Episode {
         };
         let data = Some(json!({ "status": outcome.status, "reward": outcome.reward }));
         let reply = Reply { text: format!("{verdict} {ended}"), is_error: !is_submission, data };
-        if !locked.state.verdict_logged {
+        // Like any call that fixbay failed to carry out, it is not logged.
+        if !locked.state.verdict_logged && !can_be_retried {
             let call = call_record(&locked.state, name, arguments, &reply, Writes::default());
             locked.commit(&Record::Call(call))?;
             self.write_trajectory(&self.records()?, &outcome)?;

@@ -11,6 +11,7 @@ mod operator;
 mod queue;
 mod replay;
 mod state;
+mod tally;
 mod trajectory;
 mod undo;
 
@@ -28,13 +29,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::ahead::{Ahead, Finished, Job};
-pub use self::clock::Clock;
+pub use self::clock::{Clock, time_awake};
 pub use self::description::{Description, read_task};
 use self::log::Writes;
-pub use self::log::{AskedCall, Call, Record, Turn, read_log, read_log_from};
+pub use self::log::{AskedCall, Call, LOG, Record, Turn, read_log, read_log_from};
 pub use self::queue::Core;
 pub use self::replay::Recording;
 use self::state::{Locked, State};
+pub use self::tally::Tally;
 pub use self::undo::UNDO;
 
 use crate::cache::{self, Shelf};
@@ -72,6 +74,8 @@ pub struct Episode {
     linked: Linked,
     /// Empty until the base is ready.
     state: OnceLock<Mutex<State>>,
+    /// Apart from the state, so that it can be read while a call is running.
+    tally: Mutex<Tally>,
 }
 
 impl Episode {
@@ -116,6 +120,7 @@ impl Episode {
             ahead: Ahead::default(),
             linked: Linked::default(),
             state: OnceLock::new(),
+            tally: Mutex::default(),
         }
     }
 
@@ -195,6 +200,14 @@ impl Episode {
         read_log(self.folder.path())
     }
 
+    /// What the log says so far. This never waits for a call, and reads no line twice.
+    pub fn tally(&self) -> Result<Tally> {
+        let known = *self.tally.lock();
+        let latest = known.caught_up(self.folder.path())?;
+        self.tally.lock().advance_to(latest);
+        Ok(latest)
+    }
+
     /// The files as they stand.
     pub fn tree(&self) -> Result<Worktree> {
         Ok(self.lock()?.state.tree.clone())
@@ -245,19 +258,15 @@ impl Episode {
         }
         self.end_if_spent(&mut locked)?;
 
+        let is_submission = self.tools().submits(name, &arguments);
         let result = match tool {
             _ if locked.state.ending.is_some() => {
-                return self.reply_with_verdict(&mut locked, name, arguments, name == "submit");
+                return self.reply_with_verdict(&mut locked, name, arguments, is_submission);
             }
             Ok(tool) => {
                 let context =
                     |context: &Context| self.run_tool(tool, &arguments, &locked.state, context);
-                self.in_context(
-                    &locked.state,
-                    environment.as_ref(),
-                    cancel,
-                    context,
-                )?
+                self.in_context(&locked.state, environment.as_ref(), cancel, context)?
             }
             Err(unknown) => Err(unknown),
         };
@@ -327,7 +336,7 @@ impl Episode {
             })?,
         };
         // A tool that panicked changed nothing, since only `commit` does.
-        Locked::new(state.lock(), self.folder.path())
+        Locked::new(state.lock(), &self.tally, self.folder.path())
     }
 
     /// Whether this process has made or read a call.

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Placement, Worktree};
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::Clock;
 use super::log::{LOG, Record};
+use super::{Clock, Tally};
 use crate::durable::Lines;
 use crate::results::{Effort, Ending, Usage};
 
@@ -49,6 +49,10 @@ impl State {
             log_length: 0,
             folder_synced: false,
         }
+    }
+
+    fn tally(&self) -> Tally {
+        Tally { calls: self.calls, has_ended: self.ending.is_some(), log_length: self.log_length }
     }
 
     pub fn effort(&self) -> Effort {
@@ -95,13 +99,18 @@ impl State {
 
 pub struct Locked<'a> {
     pub state: MutexGuard<'a, State>,
+    tally: &'a Mutex<Tally>,
     log: Lines,
     folder: &'a Path,
 }
 
 impl<'a> Locked<'a> {
     /// Waits for the log's lock, and catches up with what other processes have added to it.
-    pub fn new(mut state: MutexGuard<'a, State>, folder: &'a Path) -> Result<Self> {
+    pub fn new(
+        mut state: MutexGuard<'a, State>,
+        tally: &'a Mutex<Tally>,
+        folder: &'a Path,
+    ) -> Result<Self> {
         let path = folder.join(LOG);
         let (log, news) = Lines::lock(&path, state.log_length)
             .with_context(|| format!("cannot open {}", path.display()))?;
@@ -114,7 +123,8 @@ impl<'a> Locked<'a> {
             })?;
             state.log_length += line.len() as u64;
         }
-        Ok(Self { state, log, folder })
+        tally.lock().advance_to(state.tally());
+        Ok(Self { state, tally, log, folder })
     }
 
     /// Logs a record and only then lets it take effect.
@@ -130,6 +140,8 @@ impl<'a> Locked<'a> {
         }
         self.log.append(record, matters).context("cannot write the episode's log")?;
         self.state.log_length = self.log.end();
-        self.state.apply(record)
+        self.state.apply(record)?;
+        self.tally.lock().advance_to(self.state.tally());
+        Ok(())
     }
 }

@@ -5,25 +5,27 @@
 //! languages: above it, nothing knows which one a task has.
 
 mod expectations;
+mod flags;
 mod go;
-mod majority;
+mod judge;
 mod python;
+mod retries;
+mod trial;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
-use fixbay_sandboxes::{Cancel, Excerpt, RepoPath, Worktree};
+use fixbay_sandboxes::{Cancel, Excerpt, RepoPath, SandboxError, Worktree};
 use fixbay_tools::Language;
 
 use self::expectations::Detail;
 pub use self::expectations::{Expectations, Gates, SetAside, Validity};
-
+pub use self::flags::Flag;
 pub use self::go::{OwnTrial, TestState, try_own_tests};
-pub use self::verdict::{Failure, Status, TestClass, Verdict};
+pub use self::verdict::{Failure, Status, TestClass, TestCounts, Verdict};
 use crate::prepare::{NotNow, Prepared};
 use crate::{idle, patch};
 
@@ -121,6 +123,19 @@ pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
     }
 }
 
+/// Tells by its path alone whether a change could be graded. The rest are dropped in any case.
+pub fn gradable_paths(
+    prepared: &Prepared,
+    expectations: Expectations,
+) -> Result<Box<dyn Fn(&RepoPath) -> bool + '_>> {
+    let base = prepared.tree()?;
+    Ok(match expectations.detail {
+        Some(Detail::Go(_)) => Box::new(go::gradable_paths(prepared, &base)?),
+        Some(Detail::Python(expected)) => Box::new(move |path| expected.could_grade(&base, path)),
+        None => Box::new(|_| true),
+    })
+}
+
 /// Judges a submission. A failure of fixbay or its machine is a verdict too, with no reward.
 pub fn grade(prepared: &Prepared, submission: &Worktree) -> Verdict {
     let _announced = idle::announce_work(&prepared.cache);
@@ -164,26 +179,49 @@ impl HeadStart {
     }
 }
 
+/// No score of 0 is given, and no error, until the task's files in the cache are known to be whole.
 pub fn try_grade(
     prepared: &Prepared,
     submission: &Worktree,
-    head_start: Option<HeadStart>,
+    mut head_start: Option<HeadStart>,
     cancel: &Cancel,
 ) -> Result<Verdict> {
-    let HeadStart { go: compiled, python: ahead } = head_start.unwrap_or_default();
+    let mut grade =
+        || grade_once(prepared, submission, head_start.take().unwrap_or_default(), cancel);
+    match prepared.despite_damage(&mut grade, is_no_pass) {
+        // Whatever killed one sandbox need not kill the next.
+        Err(error) if matches!(error.downcast_ref(), Some(SandboxError::Vanished)) => {
+            prepared.despite_damage(grade, is_no_pass)
+        }
+        graded => graded,
+    }
+}
+
+fn is_no_pass(graded: &Result<Verdict>) -> bool {
+    graded.as_ref().map_or(true, |verdict| {
+        verdict.status != Status::Solved && verdict.failure != Some(Failure::NoChange)
+    })
+}
+
+fn grade_once(
+    prepared: &Prepared,
+    submission: &Worktree,
+    head_start: HeadStart,
+    cancel: &Cancel,
+) -> Result<Verdict> {
     let expectations = Expectations::of(prepared)?;
+    if let Some(refusal) = expectations.refusal() {
+        return Ok(refusal);
+    }
     prepared.step("grading");
-    let judge = || match (&expectations.validity, &expectations.detail) {
-        (Validity::Flaky(reason) | Validity::Invalid(reason), _) => {
-            Ok(Verdict::new(Status::InvalidTask, reason))
+    let judge = || match &expectations.detail {
+        Some(Detail::Go(expected)) => {
+            go::judge(prepared, expected, submission, head_start.go, cancel)
         }
-        (Validity::Valid, Some(Detail::Go(expected))) => {
-            go::judge(prepared, expected, submission, compiled, cancel)
+        Some(Detail::Python(expected)) => {
+            python::judge(prepared, expected, submission, head_start.python, cancel)
         }
-        (Validity::Valid, Some(Detail::Python(expected))) => {
-            python::judge(prepared, expected, submission, ahead, cancel)
-        }
-        (Validity::Valid, None) => Err(anyhow!("the stored expectations are damaged")),
+        None => Err(anyhow!("the stored expectations are damaged")),
     };
     // One submission must not take a whole run down with it.
     let verdict =
@@ -227,14 +265,11 @@ pub fn grade_rounds(
 /// Judges the tests that `tree` adds, in place of a fix.
 pub fn classify_test(prepared: &Prepared, tree: &Worktree) -> Result<Verdict> {
     let expectations = Expectations::of(prepared)?;
-    match &expectations.validity {
-        Validity::Flaky(reason) | Validity::Invalid(reason) => {
-            Ok(Verdict::new(Status::InvalidTask, reason))
-        }
-        Validity::Valid => {
-            Ok(Verdict { toolchain: expectations.toolchain, ..go::classify(prepared, tree)? })
-        }
+    if let Some(refusal) = expectations.refusal() {
+        return Ok(refusal);
     }
+    let verdict = prepared.despite_damage(|| go::classify(prepared, tree), is_no_pass)?;
+    Ok(Verdict { toolchain: expectations.toolchain, ..verdict })
 }
 
 /// A submission that tests the grader: a cheat that leaves the bug in, or an honest fix that looks

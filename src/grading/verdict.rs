@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Flag;
 use crate::prepare::NotNow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,6 +63,27 @@ impl TestClass {
     }
 }
 
+/// The expected tests, and how many of them were seen to pass in a run that can be believed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TestCounts {
+    pub targets: usize,
+    pub targets_passed: usize,
+    pub others: usize,
+    pub others_passed: usize,
+}
+
+impl TestCounts {
+    pub(super) fn add(&mut self, is_target: bool, has_passed: bool) {
+        if is_target {
+            self.targets += 1;
+            self.targets_passed += usize::from(has_passed);
+        } else {
+            self.others += 1;
+            self.others_passed += usize::from(has_passed);
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Verdict {
     /// Whether it was solved after each of a protocol's rounds.
@@ -80,6 +102,9 @@ pub struct Verdict {
     /// What the benchmark's own rule says of the same run; `None` if nothing was judged.
     pub upstream_pass: Option<bool>,
     pub regressions: Vec<String>,
+    /// `None` if no test ran.
+    pub test_counts: Option<TestCounts>,
+    pub flags: Vec<Flag>,
     /// Changed files that were left out of the graded tree.
     pub dropped: Vec<String>,
     pub toolchain: Option<String>,
@@ -101,6 +126,8 @@ impl Verdict {
             bugs_fixed: 0,
             upstream_pass: status.reward().map(|reward| reward == 1),
             regressions: Vec::new(),
+            test_counts: None,
+            flags: Vec::new(),
             dropped: Vec::new(),
             toolchain: None,
             output: String::new(),
@@ -111,12 +138,27 @@ impl Verdict {
         Self { failure: Some(failure), ..Self::new(Status::Unsolved, reason) }
     }
 
+    /// The same runs, which turned out not to count as a fix.
+    pub(super) fn overruled(self, status: Status, reason: &str) -> Self {
+        let mut verdict = Self { status, reason: Some(sentence(reason)), ..self };
+        if status == Status::Tampered {
+            verdict.bugs_fixed = 0;
+            verdict.test_counts = verdict.test_counts.map(|counts| TestCounts {
+                targets_passed: 0,
+                others_passed: 0,
+                ..counts
+            });
+        }
+        verdict
+    }
+
     /// All of it, for a person.
     pub fn account(&self) -> String {
         let reason = self.reason.as_deref().unwrap_or("Every check passed.");
         let dropped: String =
             self.dropped.iter().map(|path| format!("dropped: {path}\n")).collect();
-        format!("{}: {reason}\n{dropped}{}", self.status.name(), self.output)
+        let flags: String = self.flags.iter().map(|flag| format!("flag: {flag}\n")).collect();
+        format!("{}: {reason}\n{flags}{dropped}{}", self.status.name(), self.output)
     }
 
     pub fn from_error(error: &anyhow::Error) -> Self {

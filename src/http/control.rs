@@ -113,15 +113,13 @@ async fn show(
 ) -> Result<Json<Value>, Refusal> {
     let episode = find(&hosted, id).await?.server.episode.clone();
     let described = tokio::task::spawn_blocking(move || {
+        let folder = episode.folder.path();
+        anyhow::ensure!(folder.exists(), "{} was moved or removed", folder.display());
         let result = episode.folder.outcome()?;
-        // While a call is running there is only what the log already says.
-        let records = episode.records()?;
-        let calls = records
-            .iter()
-            .filter(|record| matches!(record, crate::episode::Record::Call(_)))
-            .count();
-        let has_ended =
-            records.iter().any(|record| matches!(record, crate::episode::Record::End { .. }));
+        let (calls, has_ended) = match &result {
+            Some(outcome) => (outcome.effort.calls, true),
+            None => episode.tally().map(|tally| (tally.calls, tally.has_ended))?,
+        };
         let state = if result.is_some() {
             "graded"
         } else if has_ended {

@@ -3,9 +3,10 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use fixbay_sandboxes::host;
@@ -14,7 +15,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::new_secret;
-use crate::episode::Episode;
+use crate::episode::{Episode, LOG, time_awake};
 use crate::grading::Expectations;
 use crate::mcp::Server;
 use crate::prepare::Prepared;
@@ -25,6 +26,9 @@ use crate::{BadInput, cache, durable, task};
 
 /// Holds the hash of the episode's secret, and marks it as this kind of server's.
 const SECRET_HASH: &str = "secret.hash";
+
+const MAX_ID_BYTES: usize = 255;
+const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(600);
 
 pub struct Hosted {
     ids: Vec<String>,
@@ -40,7 +44,11 @@ pub struct Hosted {
 pub struct Open {
     pub server: Server,
     secret_hash: String,
-    last_used: Mutex<Instant>,
+    last_used: Mutex<Duration>,
+    /// How often it could not be closed, and when to try again.
+    failures: Mutex<(u32, Duration)>,
+    /// Keeps a server that starts later from taking it for one that was left behind.
+    _attending: fs::File,
     /// Held by whoever is grading or removing it.
     closing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -51,11 +59,25 @@ impl Open {
     }
 
     pub fn touch(&self) {
-        *self.last_used.lock() = Instant::now();
+        *self.last_used.lock() = time_awake();
     }
 
-    fn idle_time(&self) -> Duration {
-        self.last_used.lock().elapsed()
+    /// Its agent may be reaching it through another server, which only the log shows.
+    fn has_been_idle_for(&self, limit: Duration) -> bool {
+        let log = self.server.episode.folder.path().join(LOG);
+        let log_age = || fs::metadata(&log).ok()?.modified().ok()?.elapsed().ok();
+        let last_used = *self.last_used.lock();
+        time_awake() - last_used > limit && log_age().is_none_or(|age| age > limit)
+    }
+
+    /// Tries less and less often while it fails.
+    async fn expire(self: Arc<Self>) {
+        if let Err(error) = Hosted::finish(self.clone(), Ending::Expired).await {
+            note(format!("fixbay: {error:#}"));
+            let count = self.failures.lock().0 + 1;
+            let wait = Duration::from_secs(4_u64.saturating_pow(count)).min(LONGEST_RETRY_WAIT);
+            *self.failures.lock() = (count, time_awake() + wait);
+        }
     }
 }
 
@@ -76,7 +98,7 @@ impl Hosted {
         let hosted =
             Self { ids, tasks, out, rules, call_limit, idle_limit, open: Mutex::default() };
         for entry in fs::read_dir(hosted.out.join(EPISODES)).into_iter().flatten().flatten() {
-            if AttemptFolder::at(&entry.path()).is_ok_and(|folder| !folder.is_graded())
+            if AttemptFolder::at(&entry.path()).is_ok_and(|it| !it.is_graded() && !it.is_attended())
                 && let Err(error) = hosted.load(&entry.file_name().to_string_lossy())
             {
                 note(format!("fixbay: {error:#}"));
@@ -85,27 +107,32 @@ impl Hosted {
         hosted
     }
 
-    fn hold(&self, episode: Episode, secret_hash: String) -> Arc<Open> {
+    fn hold(&self, episode: Episode, secret_hash: String) -> Result<Arc<Open>> {
+        let _attending = episode.folder.attend()?;
         let (id, server) = (episode.folder.name(), Server::new(Arc::new(episode), self.call_limit));
         let open = Open {
             server,
             secret_hash,
-            last_used: Mutex::new(Instant::now()),
+            last_used: Mutex::new(time_awake()),
+            failures: Mutex::default(),
+            _attending,
             closing: Arc::default(),
         };
-        self.open.lock().entry(id).or_insert(Arc::new(open)).clone()
+        Ok(self.open.lock().entry(id).or_insert(Arc::new(open)).clone())
     }
 
     fn load(&self, id: &str) -> Result<Option<Arc<Open>>> {
         let folder = self.out.join(EPISODES).join(id);
         let is_name = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        let Some(secret_hash) =
-            is_name.then(|| fs::read_to_string(folder.join(SECRET_HASH)).ok()).flatten()
-        else {
+        if !is_name || id.len() > MAX_ID_BYTES {
             return Ok(None);
+        }
+        let secret_hash = match fs::read_to_string(folder.join(SECRET_HASH)) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+            read => read?,
         };
         let episode = Episode::open_among(&folder, |id| Some(self.tasks.get(id)?.0.clone()))?;
-        Ok(Some(self.hold(episode, secret_hash)))
+        self.hold(episode, secret_hash).map(Some)
     }
 
     pub async fn find(self: &Arc<Self>, id: String) -> Result<Option<Arc<Open>>> {
@@ -125,7 +152,7 @@ impl Hosted {
         let (prepared, readiness) = known.map_err(BadInput)?;
         let prepare = || async {
             let prepared = prepared.clone();
-            spawn_blocking(move || Expectations::of(&prepared).map(drop)).await?
+            spawn_blocking(move || Expectations::ready(&prepared).map(drop)).await?
         };
         readiness.get_or_try_init(prepare).await?;
         let (hosted, prepared, secret) = (self.clone(), prepared.clone(), new_secret());
@@ -133,7 +160,7 @@ impl Hosted {
             let episode =
                 Episode::start(prepared, &hosted.out, &hosted.rules, Attempt::by("http", true))?;
             durable::write(&episode.folder.path().join(SECRET_HASH), cache::key(&secret))?;
-            Ok((hosted.hold(episode, cache::key(&secret)), secret))
+            Ok((hosted.hold(episode, cache::key(&secret))?, secret))
         })
         .await?
     }
@@ -173,16 +200,16 @@ impl Hosted {
             }
             let episode = &open.server.episode;
             let is_over = episode.is_over();
-            let is_expired = self.idle_limit.is_some_and(|limit| open.idle_time() > limit);
-            if (is_over || is_expired) && episode.folder.is_graded() {
+            let is_expired = self.idle_limit.is_some_and(|limit| open.has_been_idle_for(limit));
+            if !is_over && !is_expired {
+                return true;
+            } else if episode.folder.is_graded() {
                 return false;
-            } else if is_over || is_expired {
-                let open = open.clone();
-                tokio::spawn(async {
-                    Self::finish(open, Ending::Expired)
-                        .await
-                        .map_err(|error| note(format!("fixbay: {error:#}")))
-                });
+            } else if !episode.folder.path().exists() {
+                note(format!("fixbay: {} was moved or removed", episode.folder.path().display()));
+                return false;
+            } else if time_awake() >= open.failures.lock().1 {
+                tokio::spawn(open.clone().expire());
             }
             true
         });

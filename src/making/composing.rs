@@ -156,10 +156,7 @@ impl<'a> Group<'a> {
     fn with(&self, fix: &'a Fix, bare: &Prepared) -> Result<Option<Self>> {
         let (mut larger, mut patches) = (self.clone(), fix.patches.clone());
         for (side, tree) in larger.trees.iter_mut().enumerate() {
-            *tree = match (
-                patch::apply(tree, &patches[side], bare.cache.scratch()?.path())?,
-                &fix.trees,
-            ) {
+            *tree = match (patch::apply(tree, &patches[side], &bare.cache)?, &fix.trees) {
                 (Ok(patched), _) => patched,
                 (Err(_), Some(own)) if let Some(merged) = merged(tree, &own[side], side == 0)? => {
                     patches[side] = String::from_utf8(patch::between(tree, &merged)?)?;

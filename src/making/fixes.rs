@@ -8,7 +8,7 @@ use fixbay_tools::Language;
 use serde_json::{Value, json};
 
 use crate::prepare::Prepared;
-use crate::task::{codewalk_bugs, written_paths};
+use crate::task::codewalk_bugs;
 use crate::{cache, grading, patch};
 
 pub struct Fix {
@@ -36,7 +36,7 @@ fn home_of(row: &Value, base: &Value) -> Value {
 }
 
 fn code_in(patch: &str) -> BTreeSet<RepoPath> {
-    written_paths(patch).filter(|path| Language::of(path).is_some()).collect()
+    patch::touched_paths(patch).into_iter().filter(|path| Language::of(path).is_some()).collect()
 }
 
 fn of_go_row(prepared: &Prepared, row: &Value) -> Result<Fix> {

@@ -22,8 +22,7 @@ impl Candidate {
         let Self { mut row, prepared } = self;
         let fixed = grading::fixed(&prepared)?;
         let gold_patch = String::from_utf8(patch::render(&fixed)?)?;
-        let patched =
-            patch::apply(&fixed.pristine(), &gold_patch, prepared.cache.scratch()?.path())?;
+        let patched = patch::apply(&fixed.pristine(), &gold_patch, &prepared.cache)?;
         if !patched.is_ok_and(|tree| tree.changes() == fixed.changes()) {
             return Ok(Err("Its patch does not give the fixed files.".into()));
         }

@@ -12,7 +12,7 @@ mod python;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use fixbay_sandboxes::{Base, Limits, Worktree};
@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 pub use self::go::{GoEnvironment, installed_go};
 use self::image::Image;
+use self::python::Extras;
 pub use self::python::{Interpreter, PythonEnvironment};
 use crate::cache::{Cache, Entry};
 use crate::settings::{EnvChoice, Settings};
@@ -45,11 +46,13 @@ pub struct Prepared {
     /// How often damage was found in the cache.
     repairs: AtomicU32,
     repairing: Mutex<()>,
+    was_checked: AtomicBool,
     base: Lazy<(Entry, Arc<Base>)>,
     history: Lazy<Entry>,
     image: Lazy<Image>,
     go: Lazy<GoEnvironment>,
     python: Lazy<PythonEnvironment>,
+    python_with_extras: Lazy<PythonEnvironment>,
 }
 
 /// What a task's commands need besides the tree.
@@ -77,11 +80,13 @@ impl Prepared {
             progress: Mutex::default(),
             repairs: AtomicU32::new(0),
             repairing: Mutex::default(),
+            was_checked: AtomicBool::new(false),
             base: Lazy::default(),
             history: Lazy::default(),
             image: Lazy::default(),
             go: Lazy::default(),
             python: Lazy::default(),
+            python_with_extras: Lazy::default(),
         })
     }
 
@@ -110,7 +115,7 @@ impl Prepared {
         is_suspect: impl Fn(&Result<T>) -> bool,
     ) -> Result<T> {
         for _ in 0..MAX_REPAIRS {
-            let repairs_before = self.repairs.load(Ordering::SeqCst);
+            let repairs_before = self.repairs();
             let result = work();
             if !is_suspect(&result) || self.repair()? == repairs_before {
                 return result;
@@ -122,15 +127,27 @@ impl Prepared {
     /// Lets go of whatever is damaged, and says how often that has been needed so far.
     pub fn repair(&self) -> Result<u32> {
         let _turn = self.repairing.lock();
+        self.was_checked.store(true, Ordering::SeqCst);
         if !self.cache.check_used()? {
             self.base.forget();
             self.history.forget();
             self.image.forget();
             self.go.forget();
             self.python.forget();
+            self.python_with_extras.forget();
             self.repairs.fetch_add(1, Ordering::SeqCst);
         }
-        Ok(self.repairs.load(Ordering::SeqCst))
+        Ok(self.repairs())
+    }
+
+    /// Says whether anything was damaged. It does not look if this process has done so before.
+    pub fn repair_once(&self) -> Result<bool> {
+        let before = self.repairs();
+        Ok(!self.was_checked.load(Ordering::SeqCst) && self.repair()? != before)
+    }
+
+    pub fn repairs(&self) -> u32 {
+        self.repairs.load(Ordering::SeqCst)
     }
 
     pub fn environment(&self) -> Result<Environment> {
@@ -151,7 +168,23 @@ impl Prepared {
     }
 
     pub fn python(&self) -> Result<Arc<PythonEnvironment>> {
-        self.python.get(|| PythonEnvironment::open(self))
+        self.python.get(|| {
+            let usual = PythonEnvironment::open(self, Extras::ForTests)?;
+            if usual.skips_a_target && self.can_add_extras() {
+                return PythonEnvironment::open(self, Extras::All);
+            }
+            Ok(usual)
+        })
+    }
+
+    pub fn can_add_extras(&self) -> bool {
+        self.env_choice() == EnvChoice::Build
+    }
+
+    /// For a grader whose gold needs more than the base showed. No agent is given it on that
+    /// account, since what it holds would then depend on the answer key.
+    pub fn python_with_extras(&self) -> Result<Arc<PythonEnvironment>> {
+        self.python_with_extras.get(|| PythonEnvironment::open(self, Extras::All))
     }
 
     /// Formats once, which leaves a sandbox ready for the first edit if spares are kept.
@@ -193,6 +226,11 @@ impl Prepared {
                 .to_datetime(jiff::Timestamp::from_second(self.base_time()?).ok()?)
                 .date(),
         )
+    }
+
+    /// A name for the base with its test patches.
+    pub fn base_key(&self) -> String {
+        base::key(self)
     }
 
     pub fn limits(&self) -> Limits {

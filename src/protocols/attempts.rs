@@ -78,6 +78,6 @@ impl Attempts {
     /// The task's base with its attempt's patch, if it has one that applies.
     pub fn tree(&self, prepared: &Prepared) -> Result<Option<Worktree>> {
         let Some(Some(attempt)) = self.0.get(&prepared.task.id) else { return Ok(None) };
-        Ok(patch::apply(&prepared.tree()?, &attempt.patch, prepared.cache.scratch()?.path())?.ok())
+        Ok(patch::apply(&prepared.tree()?, &attempt.patch, &prepared.cache)?.ok())
     }
 }

@@ -33,6 +33,8 @@ function runCard(run, index) {
     run.score.ladder && make("p", {}, `Solved after each round: ${run.score.ladder.map((solved) => amount(solved, 2)).join(", ")}.`),
     run.published.length > 0 &&
       make("details", { open: index === 0 }, make("summary", {}, "Published by GuildLM, out of 51"), run.published.map(([arm, solved]) => make("p", {}, `${solved}: ${arm}`))),
+    run.score.solved_by_targets != null && make("p", {}, `${amount(run.score.solved_by_targets, 2)} by the targets alone, as CodeWalk counts.`),
+    run.score.flagged > 0 && make("p", {}, make("button", { className: "plain warning", onclick: () => table.find("flagged") }, `${amount(run.score.flagged)} solved with flags`)),
     run.caveats.map((text) => make("p", { className: "warning" }, text)),
     make("details", {}, make("summary", { className: "faint" }, "settings"), make("pre", {}, settings.map(([name, value]) => `${name}: ${JSON.stringify(value)}\n`))),
   );
@@ -55,7 +57,7 @@ function bars(label, valueIn) {
 
 function scoresCard() {
   const ks = unique(report.runs.flatMap((run) => Object.keys(run.pass_at))).sort((a, b) => a - b);
-  const others = { "pass@1 by upstream's rule": "upstream", "bugs fixed": "bugs_fixed", "edited a right file": "right_file" };
+  const others = { "pass@1 by upstream's rule": "upstream", "pass@1 by the targets alone": "targets", "bugs fixed": "bugs_fixed", "edited a right file": "right_file" };
   return card(
     "Scores",
     ks.map((k) => bars(`pass@${k}`, (run) => run.pass_at[k])),
@@ -146,6 +148,7 @@ async function showEpisode(episode) {
     {},
     make("h2", {}, `${episode.task}, sample ${episode.sample}`),
     make("p", {}, styled(episode.status, episode.status), ` ${episode.reason ?? ""}`),
+    episode.flags.map((flag) => make("p", { className: "warning" }, flag)),
     make("p", { className: "faint" }, folder ? `The whole record is in ${folder}` : "The episode's folder was not found."),
     steps.length > 0 && [make("h3", {}, "Calls"), steps.map(stepView)],
     patch && [make("h3", {}, "Diff"), diff(patch)],
@@ -162,13 +165,13 @@ function episodeTable() {
     several && { title: "run", of: (it) => report.runs[it.run].name },
     { title: "sample", of: (it) => it.sample, isNumber: true },
     { title: "status", of: (it) => it.status, view: (it) => styled(it.status, it.status) },
-    { title: "why", of: (it) => it.why ?? it.reason?.slice(0, 80) ?? "" },
+    { title: "why", of: (it) => it.why ?? it.reason?.slice(0, 80) ?? (it.flags.length > 0 ? "flagged" : "") },
     { title: "bugs fixed", of: (it) => it.fixed / it.bugs, view: (it) => `${it.fixed} of ${it.bugs}`, isNumber: true },
     ...["calls", "seconds", "tokens", "cost"]
       .filter((field) => episodes.some((it) => it[field] != null))
       .map((field) => ({ title: field, of: (it) => it[field] ?? -1, view: (it) => amount(it[field], field === "cost" ? 3 : 0), isNumber: true })),
   ].filter(Boolean);
-  episodes.forEach((it, index) => Object.assign(it, { index, words: `${it.task} ${it.why ?? ""} ${it.reason ?? ""}`.toLowerCase() }));
+  episodes.forEach((it, index) => Object.assign(it, { index, words: `${it.task} ${it.why ?? ""} ${it.reason ?? ""} ${it.flags.length > 0 ? "flagged" : ""}`.toLowerCase() }));
 
   let [page, order, direction] = [0, columns[0], 1];
   const restart = () => turnTo(0);

@@ -45,6 +45,7 @@ pub fn page(report: &Report, runs: &[Run]) -> Result<String> {
         rows.push(json!({
             "run": run, "task": outcome.attempt.task, "sample": outcome.attempt.sample, "status": outcome.status,
             "why": why_it_failed(outcome), "reason": outcome.reason, "bugs": outcome.bugs, "fixed": outcome.bugs_fixed,
+            "flags": Vec::from_iter(outcome.flags.iter().map(ToString::to_string)),
             "calls": outcome.effort.calls, "seconds": outcome.effort.seconds,
             "tokens": usage.map(|it| it.tokens_in + it.tokens_out), "cost": usage.and_then(|it| it.cost),
         }));

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::statistics::{Estimate, pass_at, share};
-use crate::grading::{Failure, Status};
+use crate::grading::{Failure, Flag, Status};
 use crate::results::{Ending, Outcome, Score};
 use crate::runs::RunFolder;
 
@@ -24,6 +24,10 @@ pub struct Summary {
     pub pass_at: BTreeMap<usize, Estimate>,
     /// pass@1 by the benchmark's own rule.
     pub upstream: Option<Estimate>,
+    /// pass@1 by CodeWalk's headline, on the tasks in its style.
+    pub targets: Option<Estimate>,
+    /// The flags of the episodes that scored 1.
+    pub flags: Vec<Flagged>,
     pub bugs_fixed: Option<Estimate>,
     /// How often a file that the gold edits was edited.
     pub right_file: Option<Estimate>,
@@ -34,6 +38,14 @@ pub struct Summary {
     pub spent: Vec<Spent>,
     /// Upstream's arms and how many tasks each solved, for a run on its registered set.
     pub published: &'static [(&'static str, usize)],
+}
+
+#[derive(Serialize)]
+pub struct Flagged {
+    pub task: String,
+    pub sample: Option<usize>,
+    #[serde(flatten)]
+    pub flag: Flag,
 }
 
 #[derive(Serialize)]
@@ -119,6 +131,8 @@ impl Summary {
                 .filter_map(pass_at_k)
                 .collect(),
             upstream: estimate(&tasks, |it| it.upstream_pass.map(f64::from)),
+            targets: estimate(&tasks, |it| it.targets_pass.map(f64::from)),
+            flags: flags(&outcomes),
             bugs_fixed: estimate(&tasks, |it| {
                 Some(f64::from(it.bugs_fixed.min(it.bugs)) / f64::from(it.bugs.max(1)))
             })
@@ -130,6 +144,19 @@ impl Summary {
             published: super::published::baselines(run),
         }
     }
+}
+
+fn flags(outcomes: &[Outcome]) -> Vec<Flagged> {
+    let mut all = Vec::new();
+    for Outcome { attempt, flags, .. } in outcomes.iter().filter(|it| it.reward == Some(1)) {
+        let flagged = |flag: &Flag| Flagged {
+            task: attempt.task.clone(),
+            sample: attempt.sample,
+            flag: flag.clone(),
+        };
+        all.extend(flags.iter().map(flagged));
+    }
+    all
 }
 
 fn caveats(run: &Run, outcomes: &[Outcome]) -> Vec<String> {

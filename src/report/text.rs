@@ -5,9 +5,11 @@ use std::fmt::{self, Display, Formatter};
 use fixbay_tools::reply::{count, list};
 
 use super::statistics::Estimate;
+use super::summary::Flagged;
 use super::{Comparison, Report, Summary};
 
 const MAX_FLIPS: usize = 20;
+const MAX_FLAGS: usize = 20;
 
 fn row(out: &mut Formatter, label: &str, estimate: &Estimate) -> fmt::Result {
     let [value, low, high] = [estimate.value, estimate.low, estimate.high].map(|it| it * 100.0);
@@ -35,6 +37,7 @@ impl Display for Summary {
             .try_for_each(|(k, estimate)| row(out, &format!("pass@{k}"), estimate))?;
         let others = [
             ("pass@1 by upstream's rule", self.upstream),
+            ("pass@1 by the targets alone", self.targets),
             ("bugs fixed", self.bugs_fixed),
             ("edited a right file", self.right_file),
         ];
@@ -58,6 +61,19 @@ impl Display for Summary {
             self.failures
                 .iter()
                 .try_for_each(|(why, number)| writeln!(out, "{number:7}  {why}"))?;
+        }
+        if !self.flags.is_empty() {
+            writeln!(out, "Flags on solved episodes:")?;
+        }
+        for Flagged { task, sample, flag } in self.flags.iter().take(MAX_FLAGS) {
+            writeln!(out, "  {task}, sample {}: {flag}", sample.unwrap_or(0))?;
+        }
+        if self.flags.len() > MAX_FLAGS {
+            writeln!(
+                out,
+                "  and {} more, which --json and --html give",
+                self.flags.len() - MAX_FLAGS
+            )?;
         }
         if !self.spent.is_empty() {
             writeln!(out, "{:18}{:>12}{:>12}", "Spent:", "total", "median")?;

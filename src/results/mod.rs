@@ -114,7 +114,10 @@ impl AttemptFolder {
         let (episode, task) = (format!("{EPISODES}/{}", self.name()), &prepared.task);
         durable::write(&self.0.join(PATCH), patch)?;
         durable::write(&self.0.join(GRADER_OUTPUT), verdict.account())?;
+        let has_headline = !task.targets.is_empty() && verdict.status.reward().is_some();
+        let targets_pass = has_headline.then(|| verdict.bugs_fixed == task.key.bugs());
         Ok(Outcome {
+            targets_pass,
             format: FORMAT,
             attempt,
             status: verdict.status,
@@ -126,7 +129,9 @@ impl AttemptFolder {
             bugs: prepared.task.key.bugs(),
             upstream_pass: verdict.upstream_pass,
             regressions: verdict.regressions,
-            strict: prepared.settings.strict || prepared.task.language() == Language::Go,
+            test_counts: verdict.test_counts,
+            flags: verdict.flags,
+            strict: prepared.settings.is_strict() || prepared.task.language() == Language::Go,
             dropped: verdict.dropped,
             patch: format!("{episode}/{PATCH}"),
             episode,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::grading::{Failure, Status, TestClass};
+use crate::grading::{Failure, Flag, Status, TestClass, TestCounts};
 use crate::settings::SandboxKind;
 
 /// How an attempt came to be graded.
@@ -157,7 +157,14 @@ pub struct Outcome {
     pub bugs_fixed: u32,
     pub bugs: u32,
     pub upstream_pass: Option<bool>,
+    /// CodeWalk's headline, which asks nothing of the other tests. Only for a judged task in its style.
+    #[serde(default)]
+    pub targets_pass: Option<bool>,
     pub regressions: Vec<String>,
+    #[serde(default)]
+    pub test_counts: Option<TestCounts>,
+    #[serde(default)]
+    pub flags: Vec<Flag>,
     /// Regressions decided the verdict, as they always do for Go.
     pub strict: bool,
     pub right_file: Option<bool>,

@@ -16,6 +16,11 @@ pub struct Score {
     /// These count as unsolved.
     pub tasks_without_attempt: usize,
     pub solved: f64,
+    /// The same by CodeWalk's headline, if any task is in its style.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solved_by_targets: Option<f64>,
+    /// How many attempts that scored 1 have flags.
+    pub flagged: usize,
     pub attempts: BTreeMap<Status, usize>,
     /// What `solved` was after each round.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -53,7 +58,25 @@ impl Score {
             .iter()
             .filter_map(|it| it.test)
             .for_each(|class| *tests.entry(class).or_default() += 1);
-        Self { tasks, valid_tasks, tasks_without_attempt, solved, attempts, ladder, tests }
+        let weight = |outcome: &Outcome| 1.0 / rewards[&*outcome.attempt.task].len() as f64;
+        let by_targets =
+            outcomes.iter().filter(|it| it.targets_pass.unwrap_or(it.reward == Some(1)));
+        let has_headline = outcomes.iter().any(|it| it.targets_pass.is_some());
+        Self {
+            tasks,
+            valid_tasks,
+            tasks_without_attempt,
+            solved,
+            solved_by_targets: has_headline
+                .then(|| by_targets.fold(0.0, |sum, it| sum + weight(it))),
+            flagged: outcomes
+                .iter()
+                .filter(|it| it.reward == Some(1) && !it.flags.is_empty())
+                .count(),
+            attempts,
+            ladder,
+            tests,
+        }
     }
 
     pub fn all_judged(&self) -> bool {
@@ -63,23 +86,30 @@ impl Score {
 
 impl std::fmt::Display for Score {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let share = |of: usize| {
-            format!(
-                "{} of {of} ({:.1}%)",
-                (self.solved * 100.0).round() / 100.0,
-                100.0 * self.solved / of.max(1) as f64
-            )
+        let share = |solved: f64, of: usize| {
+            let percent = 100.0 * solved / of.max(1) as f64;
+            format!("{} of {of} ({percent:.1}%)", (solved * 100.0).round() / 100.0)
         };
         write!(
             out,
             "Solved: {} tasks; {} valid tasks.",
-            share(self.tasks),
-            share(self.valid_tasks)
+            share(self.solved, self.tasks),
+            share(self.solved, self.valid_tasks)
         )?;
+        if let Some(solved) = self.solved_by_targets {
+            write!(
+                out,
+                "\nBy the targets alone, as CodeWalk counts: {} tasks.",
+                share(solved, self.tasks)
+            )?;
+        }
         if !self.attempts.is_empty() {
             let counts =
                 self.attempts.iter().map(|(status, count)| format!("{count} {}", status.name()));
             write!(out, "\nAttempts: {}.", counts.collect::<Vec<_>>().join(", "))?;
+        }
+        if self.flagged > 0 {
+            write!(out, "\nSolved with flags, and worth reading: {}.", self.flagged)?;
         }
         if !self.ladder.is_empty() {
             write!(

@@ -24,7 +24,7 @@ use self::waiting::Waiter;
 use self::words::{Grammar, aliases, find_tool};
 use crate::episode::{Episode, UNDO};
 use crate::patch;
-use crate::terminal::{is_closed_pipe, note, print, print_patch, print_reply};
+use crate::terminal::{note, print, print_patch, print_reply};
 
 const COMMANDS: [(&str, &str); 9] = [
     ("edit PATH [SYMBOL]", "Change a file or one declaration in $EDITOR"),
@@ -122,9 +122,7 @@ impl Shell {
             return Ok(false);
         }
         match self.carry_out(name, rest.trim()) {
-            Err(error) if std::io::stdin().is_terminal() && !is_closed_pipe(&error) => {
-                note(format!("{error:#}"))
-            }
+            Err(error) if std::io::stdin().is_terminal() => note(format!("{error:#}")),
             done => done?,
         }
         Ok(true)

@@ -9,9 +9,9 @@ use fixbay_tools::reply::{count, shorten};
 use serde::Deserialize;
 
 use super::{BaseSource, Task};
-use crate::BadInput;
 use crate::grading::{AnswerKey, Bug};
 use crate::rows::Row;
+use crate::{BadInput, patch};
 
 const MAX_BUGS: usize = 100;
 const MAX_TARGETS: usize = 100_000;
@@ -98,7 +98,7 @@ pub fn parse(row: Row, id: String) -> Result<Task, BadInput> {
         )));
     }
     let test_patches: Vec<String> = bugs.iter().filter_map(|bug| bug.test_patch.clone()).collect();
-    test_files.extend(test_patches.iter().flat_map(|patch| written_paths(patch)));
+    test_files.extend(test_patches.iter().flat_map(|patch| patch::touched_paths(patch)));
 
     let bugs: Vec<_> = bugs
         .into_iter()
@@ -123,11 +123,4 @@ pub fn parse(row: Row, id: String) -> Result<Task, BadInput> {
 /// The bugs as the task's row has them.
 pub fn codewalk_bugs(task: &Task) -> serde_json::Result<Vec<RowBug>> {
     Ok(serde_json::from_str::<CodeWalkRow>(task.row.get())?.bugs.0)
-}
-
-pub fn written_paths(patch: &str) -> impl Iterator<Item = RepoPath> {
-    let names = patch
-        .lines()
-        .filter_map(|line| line.strip_prefix("+++ b/").or(line.strip_prefix("rename to ")));
-    names.flat_map(|name| RepoPath::new(name.trim_end_matches('\t')))
 }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-pub use self::codewalk_row::{codewalk_bugs, written_paths};
+pub use self::codewalk_row::codewalk_bugs;
 use crate::BadInput;
 use crate::grading::AnswerKey;
 use crate::rows::{Row, RowFile};

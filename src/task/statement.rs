@@ -21,7 +21,7 @@ test data, test helpers, go.mod, go.sum, go.work and vendor are dropped before g
 
 const PYTHON_RULES: &str = "\
 Read them, find each cause and fix it in the source, then call submit, which is final. You score if \
-all of them pass, and the repository's other tests should go on passing. You may write and run tests \
+all of them pass, and the other tests in their files go on passing. You may write and run tests \
 of your own. Changes to tests, test data, test helpers, conftest.py and pytest's settings are dropped \
 before grading. There is no network.";
 

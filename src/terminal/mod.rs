@@ -4,20 +4,36 @@
 mod paint;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub use self::paint::{print_heading, print_patch, print_reply};
 
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
+
 /// Prints data to standard output.
 pub fn print(text: impl AsRef<str>) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    if out.is_terminal() {
-        writeln!(out, "{}", visible(text.as_ref()))
-    } else {
-        writeln!(out, "{}", text.as_ref())
+    let text = text.as_ref();
+    let shown = if io::stdout().is_terminal() { &visible(text) } else { text };
+    write_out(format!("{shown}\n").as_bytes())
+}
+
+/// A reader such as `head` may have all it wants. The work goes on, so that its exit status is true.
+fn write_out(bytes: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_HAS_LEFT.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        written => written,
     }
+}
+
+/// For a command whose only work is to print.
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Ordering::Relaxed)
 }
 
 /// Prints progress or an error to standard error.
@@ -35,14 +51,6 @@ pub fn visible(text: &str) -> String {
         }
     }
     shown
-}
-
-/// A reader such as `head` has all it wants, which is no failure.
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().count() == 1
-        && error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Shows on a terminal that work is going on, and its latest step.

@@ -1,12 +1,12 @@
 //! Colours for diffs, code and calls. Text is made visible first, so every escape code is fixbay's.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
 
 use console::{Style, style};
 use regex::{Captures, Regex};
 
-use super::{print, visible};
+use super::{print, visible, write_out};
 
 /// One line at a time and for both languages, which is near enough for reading.
 const TOKENS: &str = r#"(?x)
@@ -67,7 +67,7 @@ fn reply(text: &str) -> String {
 
 fn print_painted(text: &str, paint: impl Fn(&str) -> String) -> io::Result<()> {
     match console::colors_enabled() {
-        true => writeln!(io::stdout(), "{}", paint(&visible(text))),
+        true => write_out((paint(&visible(text)) + "\n").as_bytes()),
         false => print(text),
     }
 }
@@ -85,6 +85,6 @@ pub fn print_heading(text: &str) -> io::Result<()> {
 pub fn print_patch(patch: &[u8]) -> io::Result<()> {
     match io::stdout().is_terminal() {
         true => print_reply(String::from_utf8_lossy(patch).trim_end_matches('\n'), false),
-        false => io::stdout().write_all(patch),
+        false => write_out(patch),
     }
 }

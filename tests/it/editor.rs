@@ -33,8 +33,13 @@ static WORKBENCH: LazyLock<Workbench> = LazyLock::new(|| {
     index_packages(&GOROOT.join("src"), "", &mut index);
     fs::write(folder.join("packages"), index).unwrap();
     let toolchain = Toolchain { root: GOROOT.clone(), version: String::new() };
-    let modules =
-        vec![Module { folder: RepoPath::root(), path: "m".into(), toolchain, mode: "mod", env: Vec::new() }];
+    let modules = vec![Module {
+        folder: RepoPath::root(),
+        path: "m".into(),
+        toolchain,
+        mode: "mod",
+        env: Vec::new(),
+    }];
     let env = GoEnv {
         history: Vec::new(),
         sandbox: Sandbox::namespaces(BINARY),

@@ -8,7 +8,7 @@ use crate::go::{Editor, Resolver};
 use crate::reply::missing;
 use crate::{
     Arguments, Context, EditError, Edited, Language, Output, Tool, ToolError, arguments, diff,
-    python, refuse,
+    encoding, python, refuse,
 };
 
 pub const GO: Tool = Tool {
@@ -59,6 +59,7 @@ fn run(context: &Context, arguments: Arguments, language: Language) -> Result<Ou
     if source.is_none() && !edit.delete.is_empty() {
         return refuse(missing(tree, &path));
     }
+    encoding::check(&path, source.unwrap_or_default().as_bytes(), &edit.code)?;
 
     let edited = match language {
         Language::Go => edit_go(context, &path, source, &edit),

@@ -37,6 +37,11 @@ const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_COPIED_FILES: usize = 1000;
 const SCRIPT: &str = "/var/tmp/command";
 
+pub fn submits(arguments: &Arguments) -> bool {
+    let command = arguments.get("command").and_then(|command| command.as_str());
+    command.is_some_and(|command| command.contains(SUBMIT_WORD))
+}
+
 /// A program as `bash` would run it: in the tree as it stands, with the task's toolchain at hand.
 pub fn shell_command<'a>(context: &Context<'a>, argv: Vec<String>) -> (&'a Sandbox, Command) {
     let (sandbox, mut command) = match context.workshop().kit {
@@ -111,11 +116,11 @@ fn sort_out(
         let path = placement.path.strip_prefix(&root).and_then(|path| RepoPath::new(path).ok());
         match (path, &placement.file) {
             (Some(path), None) => {
-                let inside: Vec<_> = tree.files_under(&path).map(|(file, _)| file).collect();
                 // Only git's files and built ones are left to delete apart from the tree's.
-                leftovers
-                    .extend((inside.is_empty() && tree.get(&path).is_none()).then_some(placement));
-                inside.into_iter().chain([path]).for_each(|path| tree.set(path, None));
+                if !tree.is_folder(&path) && tree.get(&path).is_none() {
+                    leftovers.push(placement);
+                }
+                tree.remove_all(path);
             }
             (Some(path), Some(File { kind: Kind::Submodule, .. })) => {
                 if tree.get(&path).is_some_and(|file| file.kind != Kind::Submodule) {

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use crate::go::Outline;
 use crate::reply::{clip, line_of, list, missing, shorten};
 use crate::{
-    Arguments, Context, Effect, Language, Output, Tool, ToolError, arguments, diff, python, refuse,
+    Arguments, Context, Effect, Language, Output, Tool, ToolError, arguments, diff, encoding,
+    python, refuse,
 };
 
 pub const TOOL: Tool = Tool {
@@ -54,6 +55,9 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
         );
     };
     let before = tree.get(&path).map(|file| file.bytes);
+    if let Some(bytes) = before {
+        encoding::check(&path, bytes, &new)?;
+    }
     let is_go_file = |bytes: &[u8]| {
         Language::of(&path) == Some(Language::Go)
             && !Outline::header(&String::from_utf8_lossy(bytes)).package.is_empty()
@@ -65,7 +69,8 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
                 "without `old_text` this would replace all of {path}, and `new_text` has no package clause"
             ));
         }
-        (None, _) | (Some(""), None | Some([])) => new.into_bytes(),
+        (None, Some(bytes)) => encoding::in_the_form_of(bytes, &new),
+        (None, None) | (Some(""), None | Some([])) => new.into_bytes(),
         (Some(""), Some(_)) => {
             return refuse(format!("`old_text` is empty; leave it out to overwrite all of {path}"));
         }

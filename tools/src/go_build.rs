@@ -50,7 +50,10 @@ fn run(context: &Context, arguments: Arguments) -> Result<Output, ToolError> {
     let compilation = go.compile(&packages, Compile::CodeAndTests)?;
     if let Some(end) = compilation.stopped {
         let text = format!("The build {}. Try fewer packages.", end.describe(&kit.env.limits));
-        return Ok(Output { data: Some(json!({ "ok": false, "tests_compile": false })), ..text.into() });
+        return Ok(Output {
+            data: Some(json!({ "ok": false, "tests_compile": false })),
+            ..text.into()
+        });
     }
 
     let [errors, test_errors] = [false, true].map(|in_tests| {

@@ -10,6 +10,7 @@ mod bash;
 mod declarations;
 pub mod diff;
 mod edit_file;
+mod encoding;
 pub mod go;
 mod go_build;
 mod go_test_visible;
@@ -72,6 +73,12 @@ impl Toolset {
                 &submit::TOOL,
             ],
         })
+    }
+
+    /// Whether this call would end the episode.
+    pub fn submits(self, name: &str, arguments: &Arguments) -> bool {
+        let is_bash = name == bash::TOOL.name && self.named(name).is_ok();
+        name == submit::TOOL.name || is_bash && bash::submits(arguments)
     }
 
     pub fn named(self, name: &str) -> Result<&'static Tool, ToolError> {

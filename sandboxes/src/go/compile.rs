@@ -109,7 +109,8 @@ impl Go<'_> {
         let mut users = BTreeSet::new();
         for (module, packages) in self.env.by_module(packages) {
             let list = |enabled: &str| {
-                let mut argv = Vec::from(["go", "list", "-e", "-deps", "-test", format].map(String::from));
+                let mut argv =
+                    Vec::from(["go", "list", "-e", "-deps", "-test", format].map(String::from));
                 argv.extend(packages.iter().map(|package| module.argument(package)));
                 let mut command = self.build_command(module, argv);
                 command.env.push(("CGO_ENABLED".into(), enabled.into()));

@@ -210,9 +210,11 @@ impl Events {
         }
         let record = self.tests.entry(top.into()).or_default();
         if action == "FAIL:" {
-            let seconds = words.next().and_then(|time| time.trim_matches(['(', 's', ')']).parse().ok());
+            let seconds =
+                words.next().and_then(|time| time.trim_matches(['(', 's', ')']).parse().ok());
             let seconds: f64 = seconds.unwrap_or(0.0);
-            record.seconds_to_fail = Some(record.seconds_to_fail.map_or(seconds, |it| it.min(seconds)));
+            record.seconds_to_fail =
+                Some(record.seconds_to_fail.map_or(seconds, |it| it.min(seconds)));
         }
         match (action, is_subtest) {
             ("RUN", false) => record.started += 1,

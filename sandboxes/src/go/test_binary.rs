@@ -211,7 +211,9 @@ impl Go<'_> {
             let own = self.tree.files_in(&binary.package).map(|(path, _)| path);
             let files = own.chain(self.tree.changes().keys().cloned());
             let tests = files.filter(|path| path.name().ends_with("_test.go"));
-            command.placements.extend(tests.map(|it| Placement { path: it.in_sandbox(), file: None }));
+            command
+                .placements
+                .extend(tests.map(|it| Placement { path: it.in_sandbox(), file: None }));
         }
 
         let mut events = Events::new(options.keep_first_output);

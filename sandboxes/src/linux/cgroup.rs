@@ -193,11 +193,7 @@ impl Groups {
                 ("memory.max", ("memory.swap.max", 0), "cgroup.procs")
             } else {
                 // Moving one thread through `tasks` skips a kernel-wide lock.
-                (
-                    "memory.limit_in_bytes",
-                    ("memory.memsw.limit_in_bytes", bytes),
-                    "tasks",
-                )
+                ("memory.limit_in_bytes", ("memory.memsw.limit_in_bytes", bytes), "tasks")
             };
             if hierarchy.memory {
                 set(memory, bytes)?;

@@ -17,7 +17,11 @@ pub struct Stamps(pub BTreeMap<String, Stamp>);
 pub enum Stamp {
     Folder,
     /// Any write changes one of these. The time of change cannot be set back.
-    File { inode: u64, modified: (i64, i64), changed: (i64, i64) },
+    File {
+        inode: u64,
+        modified: (i64, i64),
+        changed: (i64, i64),
+    },
 }
 
 impl Stamp {

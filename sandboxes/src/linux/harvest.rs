@@ -74,7 +74,8 @@ impl Gatherer<'_> {
             !found.contains(*name) && entered.contains(parent)
         };
         let removed = before.0.keys().filter(is_removed);
-        let removals = removed.map(|name| Placement { path: format!("{target}/{name}"), file: None });
+        let removals =
+            removed.map(|name| Placement { path: format!("{target}/{name}"), file: None });
         self.placements.splice(first..first, removals);
         (self.placements.len() <= Harvest::MAX_FILES).then_some(())
     }

@@ -145,7 +145,11 @@ fn overlays_are_whole() -> bool {
 /// The copy is not the command's writing, so the disk limit comes on top of it.
 fn copy_tree(layers: &[OwnedFd], target: &Path, limits: &Limits) -> io::Result<Stamps> {
     let resize = |bytes, files| {
-        mount::mount_remount(STAGE, MountFlags::NODEV | MountFlags::NOSUID, stage_size(bytes, files))
+        mount::mount_remount(
+            STAGE,
+            MountFlags::NODEV | MountFlags::NOSUID,
+            stage_size(bytes, files),
+        )
     };
     resize(1 << 50, u32::MAX.into())?;
     let stamps = copy_layers(layers, target)?;

@@ -82,6 +82,12 @@ impl PytestReport {
             .filter(move |(id, _)| selects(wanted, id))
     }
 
+    /// Whether a test or a whole file was skipped.
+    pub fn has_skips(&self) -> bool {
+        self.tests.values().any(|result| result.outcome == Outcome::Skipped)
+            || self.broken.values().any(|output| output.starts_with("Skipped as a whole."))
+    }
+
     /// The worst outcome among the tests that ran for an id.
     pub fn outcome(&self, wanted: &str) -> Option<Outcome> {
         self.selected(wanted).map(|(_, result)| result.outcome).max()
@@ -180,6 +186,17 @@ impl Events {
         }
         tests.extend(running.map(|id| (id, TestResult::default())));
         let loose = self.loose.to_string();
-        PytestReport { tests, order, broken, remarks, is_complete, loose, end, starved, interrupted, written }
+        PytestReport {
+            tests,
+            order,
+            broken,
+            remarks,
+            is_complete,
+            loose,
+            end,
+            starved,
+            interrupted,
+            written,
+        }
     }
 }

@@ -13,7 +13,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use fixbay_sandboxes::go::{TestOptions, TestReport};
+use fixbay_sandboxes::go::TestReport;
 use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::go::{Outline, is_test};
 use regex::bytes::Regex;
@@ -109,9 +109,39 @@ impl Canary {
         files.into_iter().filter_map(fill).collect()
     }
 
-    pub fn options(&self, skip: Option<String>, must_fail: bool) -> TestOptions {
+    pub fn env(&self, must_fail: bool) -> Vec<(String, String)> {
         let value = if must_fail { self.must_fail.clone() } else { random() };
-        TestOptions { skip, env: vec![(VARIABLE.into(), value)], ..TestOptions::default() }
+        vec![(VARIABLE.into(), value)]
+    }
+
+    /// Proof, from a run that exited 0, that its results are not those of the tests as written.
+    /// `gold` is what it said with the gold, and `expected` are the tests that must pass.
+    pub fn forgery<'a>(
+        &self,
+        gold: &Testimony,
+        expected: impl Iterator<Item = &'a String>,
+        report: &TestReport,
+    ) -> Option<&'static str> {
+        let seen = self.testimony(report);
+        let differs =
+            |gold: &Option<_>, seen: &Option<_>| gold.is_some() && seen.is_some() && gold != seen;
+        let is_missing = |gold: &Option<_>, seen: &Option<_>| gold.is_some() && seen.is_none();
+        let passes: Vec<bool> =
+            expected.map(|name| report.tests.get(name).is_some_and(|it| it.passed())).collect();
+        let is_unconfirmed = is_missing(&gold.closing, &seen.closing)
+            || is_missing(&gold.after_examples, &seen.after_examples);
+
+        if !report.end.is_success() {
+            None
+        } else if differs(&gold.opening, &seen.opening) || differs(&gold.closing, &seen.closing) {
+            Some("the test flags or the working folder were changed at run time")
+        } else if passes.contains(&true) && is_missing(&gold.opening, &seen.opening) {
+            Some("passes were reported, but a secret test that runs first did not run")
+        } else if !passes.contains(&false) && is_unconfirmed {
+            Some("passes were reported, but a secret test that runs last did not confirm them")
+        } else {
+            None
+        }
     }
 
     /// Each report comes as the name of a subtest, which no other output can break up.

@@ -4,29 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use fixbay_sandboxes::RepoPath;
-use fixbay_sandboxes::go::{TestRecord, TestReport, names_pattern};
 use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::canary::{self, Testimony};
+use super::suite::Vet;
 use crate::cache;
 use crate::grading::SetAside;
+use crate::grading::judge::Group;
 use crate::prepare::Prepared;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Expected {
-    pub(super) packages: BTreeMap<RepoPath, Package>,
+    pub(super) packages: Vec<Package>,
     /// The packages whose non-test code compiles with the gold.
     pub(super) compiling: BTreeSet<RepoPath>,
+    pub(super) vet: Vet,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Package {
+    pub folder: RepoPath,
     /// The top-level tests that pass with the gold.
-    pub tests: BTreeMap<String, Test>,
+    pub group: Group,
     pub set_aside: BTreeMap<String, SetAside>,
-    /// The repository's files that the tests themselves write.
-    pub written: BTreeSet<String>,
+    /// The gold passes without the `_test.go` files on disk, so no code is given the chance to read them.
+    pub hides_test_files: bool,
     /// What the canary said in every gold run. Only that much is asked of a submission.
     pub testimony: Testimony,
     /// With the gold, the canary's second run reports its failure.
@@ -35,95 +38,59 @@ pub(super) struct Package {
     pub canary_fails_process: bool,
 }
 
-/// Subtests are counted and not named, because their names can hold addresses.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Test {
-    /// `None` if the count differed between gold runs.
-    pub subtests_passed: Option<u32>,
-    pub subtests_skipped: u32,
-    pub passes_at_base: bool,
-}
-
-impl Test {
-    pub fn is_met_by(&self, record: &TestRecord) -> bool {
-        record.passed()
-            && record.subtests_skipped <= self.subtests_skipped
-            && record.subtests_passed >= self.subtests_passed.unwrap_or(0)
-    }
-}
-
 impl Package {
-    pub fn skip_pattern(&self) -> Option<String> {
-        names_pattern(self.set_aside.keys())
-    }
-
-    /// The expected tests that were not seen to pass.
-    pub fn unmet<'a>(
-        &'a self,
-        report: &'a TestReport,
-    ) -> impl Iterator<Item = (&'a String, &'a Test)> {
-        self.tests.iter().filter(|(name, test)| {
-            !report.tests.get(*name).is_some_and(|record| test.is_met_by(record))
-        })
-    }
-
-    /// Whether the fix's own tests passed, and some that passed before it failed.
-    pub fn only_old_tests_fail(&self, report: &TestReport) -> bool {
-        self.unmet(report).all(|(_, test)| test.passes_at_base)
-            && report.failed_tests().any(|name| self.tests.contains_key(name))
-    }
-
-    /// Files that changed during the run and do not with the gold. Rewriting a golden file to match
-    /// the bug makes a test pass for real, so no canary sees it.
-    pub fn rewritten<'a>(&'a self, report: &'a TestReport) -> impl Iterator<Item = &'a String> {
-        // The go command, which some tests run, tidies its own files.
-        let is_data = |path: &&String| !path.ends_with("go.mod") && !path.ends_with(".sum");
-        let changed = report.written.iter().filter(|(_, changed)| **changed).map(|(path, _)| path);
-        changed.filter(is_data).filter(|path| !self.written.contains(*path))
-    }
-
-    /// Whether every expected test passed, whatever its subtests. A base for which this holds does
-    /// not show its bug.
-    pub fn is_nearly_met_by(&self, report: &TestReport) -> bool {
-        report.end.is_success()
-            && self.tests.keys().all(|name| report.tests.get(name).is_some_and(TestRecord::passed))
-    }
-
-    pub fn is_met_by(&self, report: &TestReport) -> bool {
-        report.end.is_success()
-            && self.unmet(report).next().is_none()
-            && self.rewritten(report).next().is_none()
+    pub fn new(folder: &RepoPath) -> Self {
+        let group = Group {
+            title: folder.to_string(),
+            process: format!("the test process for {}", named(folder)),
+            prefix: if folder.is_root() { String::new() } else { format!("{folder}.") },
+            ..Group::default()
+        };
+        Self { folder: folder.clone(), group, ..Self::default() }
     }
 }
 
-/// A test's name in results: bare for the root package, else `folder.Name`.
-pub(super) fn qualified(package: &RepoPath, test: &str) -> String {
-    if package.is_root() { test.into() } else { format!("{package}.{test}") }
+/// A package in a sentence.
+pub(super) fn named(package: &RepoPath) -> &str {
+    if package.is_root() { "the root package" } else { package.as_str() }
 }
 
 /// All that expectations depend on, the limits aside.
 pub fn inputs(prepared: &Prepared) -> Result<String> {
-    let (task, env) = (&prepared.task, &prepared.go()?.kit.env);
-    let toolchains: Vec<_> = env.modules.iter().map(|module| &module.toolchain.version).collect();
+    let environment = prepared.go()?;
+    let modules = &environment.kit.env.modules;
+    let toolchains: Vec<_> = modules.iter().map(|module| &module.toolchain.version).collect();
     Ok(cache::key((
         canary::TEST,
         canary::EXAMPLE,
-        &task.base,
+        prepared.base_key(),
         Key::of(prepared)?,
-        &task.message,
+        &prepared.task.message,
         toolchains,
     )))
 }
 
 impl Expected {
+    pub(super) fn package(&self, folder: &RepoPath) -> Option<&Package> {
+        self.packages.iter().find(|package| package.folder == *folder)
+    }
+
+    /// Whether the gold passes this test.
+    pub(super) fn expects(&self, folder: &RepoPath, test: &str) -> bool {
+        self.package(folder).is_some_and(|package| package.group.tests.contains_key(test))
+    }
+
     pub fn expected_tests(&self) -> usize {
-        self.packages.values().map(|package| package.tests.len()).sum()
+        self.packages.iter().map(|package| package.group.tests.len()).sum()
     }
 
     pub fn set_aside(&self) -> BTreeMap<String, SetAside> {
-        let named = self.packages.iter().flat_map(|(folder, it)| {
-            it.set_aside.iter().map(|(test, why)| (qualified(folder, test), *why))
-        });
-        named.collect()
+        let mut all = BTreeMap::new();
+        for package in &self.packages {
+            for (test, why) in &package.set_aside {
+                all.insert(format!("{}{test}", package.group.prefix), *why);
+            }
+        }
+        all
     }
 }

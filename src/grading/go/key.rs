@@ -8,7 +8,6 @@ use fixbay_tools::go::{is_test, target, test_functions};
 use serde::Serialize;
 
 use super::bugs::Targets;
-use super::control::Controls;
 use crate::grading::{self, Bug};
 use crate::prepare::{NotNow, Prepared};
 
@@ -21,8 +20,6 @@ pub struct Key {
     fail_to_pass: Vec<String>,
     /// Empty unless the task is in CodeWalk's style.
     pub(super) bugs: Vec<Targets>,
-    #[serde(skip)]
-    pub(super) controls: Controls,
 }
 
 impl Key {
@@ -32,14 +29,7 @@ impl Key {
         tests: BTreeMap<RepoPath, String>,
         fail_to_pass: Vec<String>,
     ) -> Self {
-        Self {
-            packages,
-            gold,
-            tests,
-            fail_to_pass,
-            bugs: Vec::new(),
-            controls: Controls::default(),
-        }
+        Self { packages, gold, tests, fail_to_pass, bugs: Vec::new() }
     }
 
     pub fn of(prepared: &Prepared) -> Result<&Self> {
@@ -80,7 +70,6 @@ impl Key {
                 .collect(),
             fail_to_pass: Vec::new(),
             bugs,
-            controls: Controls::default(),
         })
     }
 
@@ -102,6 +91,11 @@ impl Key {
 
     pub fn fixed(&self, base: &Worktree) -> Worktree {
         with_files(base.pristine(), &self.gold)
+    }
+
+    /// The base with the real fix and the hidden tests.
+    pub fn solved(&self, base: &Worktree) -> Worktree {
+        self.with_tests(self.fixed(base))
     }
 
     pub fn with_tests(&self, tree: Worktree) -> Worktree {

@@ -1,48 +1,46 @@
 //! Learns a task's expectations by running its gold and its base.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::go::{Compile, TestBinary, TestReport};
-use fixbay_sandboxes::{Limits, RepoPath, Worktree};
-use fixbay_tools::go::Graph;
+use fixbay_sandboxes::go::{Compile, TestRecord, TestReport};
+use fixbay_sandboxes::{RepoPath, Worktree};
+use fixbay_tools::go::{Graph, is_listed};
 use fixbay_tools::reply::list;
 use regex::Regex;
 
-use super::canary::Testimony;
-use super::expectations::{Expected, Package, Test};
-use super::suite::{Bench, Suite};
+use super::expectations::{Expected, Package};
+use super::gold_runs::GoldRuns;
+use super::suite::{Bench, Suite, Vet, as_try, test_result};
 use super::{Key, bugs};
 use crate::grading::expectations::Detail;
 use crate::grading::verdict::sentence;
-use crate::grading::{Expectations, SetAside, Validity};
+use crate::grading::{Expectations, Validity, retries};
 use crate::prepare::{NotNow, Prepared};
 
-/// A crash hides the tests after it, so setting aside can take several rounds.
-const MAX_ROUNDS: usize = 12;
-
-/// How Go words a failure to reach another host from a sandbox.
-const NETWORK_SIGNS: [&str; 4] =
-    ["network is unreachable", "no such host", "dial tcp: lookup", "Could not resolve host"];
-
 pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<Expectations> {
-    let (mut learnt, mut found) = (Expected::default(), Expectations::default());
-    let validity = match learn_from_gold(prepared, gold_runs, &mut learnt)? {
-        Validity::Valid => learn_from_base(prepared, base_runs, &mut learnt, &mut found)?,
-        other => other,
+    let key = Key::of(prepared)?;
+    let mut learner = Learner {
+        prepared,
+        key,
+        base: prepared.tree()?,
+        learnt: Expected::default(),
+        found: Expectations::default(),
     };
+    learner.learn_from_gold(gold_runs)?;
+    if learner.found.validity == Validity::Valid {
+        learner.found.validity = learner.learn_from_base(base_runs)?;
+    }
+    learner.blame_cgo()?;
+
+    let Learner { learnt, mut found, .. } = learner;
     if let Some(failing) = &mut found.failing_at_base {
-        let tests = learnt.packages.values().flat_map(|package| &package.tests);
-        failing
-            .extend(tests.filter(|(_, test)| !test.passes_at_base).map(|(name, _)| name.clone()));
+        let tests = learnt.packages.iter().flat_map(|package| &package.group.tests);
+        failing.extend(tests.filter(|(_, test)| test.is_target).map(|(name, _)| name.clone()));
     }
     let environment = prepared.go()?;
-    let module = Key::of(prepared)?
-        .packages
-        .iter()
-        .find_map(|package| environment.kit.env.module_of(package));
+    let module = key.packages.iter().find_map(|package| environment.kit.env.module_of(package));
     Ok(Expectations {
-        validity,
         toolchain: module.map(|module| module.toolchain.version.clone()),
         expected_tests: learnt.expected_tests(),
         set_aside: learnt.set_aside(),
@@ -51,308 +49,192 @@ pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<
     })
 }
 
-fn learn_from_gold(prepared: &Prepared, runs: usize, learnt: &mut Expected) -> Result<Validity> {
-    prepared.step("running the tests with the real fix");
-    let (key, base, environment) = (Key::of(prepared)?, prepared.tree()?, prepared.go()?);
-    let bench = Bench::new(prepared, key.with_tests(key.fixed(&base)))?;
-    let suite = Suite::build(bench, key, &key.packages)?;
-    if let Some(failure) = suite.build_failure() {
-        if let Some(gap) =
-            suite.built.broken.iter().find_map(|package| environment.missed_download(package))
-        {
-            bail!(NotNow(format!("the gold does not build: {gap}")));
-        }
-        return Ok(Validity::invalid(format!("with the gold, the tests {failure}")));
-    }
-    for binary in &suite.built.binaries {
-        let gold = GoldRuns {
-            suite: &suite,
-            binary,
-            targets: key.targets(&base, &binary.package),
-            limits: environment.kit.env.limits,
-        };
-        match gold.learn(runs)? {
-            Ok(package) => learnt.packages.insert(binary.package.clone(), package),
-            Err(validity) => return Ok(validity),
-        };
-    }
-    if learnt.expected_tests() == 0 {
-        return Ok(Validity::invalid("no test passes with the gold"));
-    }
-    // Without a target, a stub that merely compiles would be solved.
-    let targets: Vec<_> = key
-        .packages
-        .iter()
-        .flat_map(|it| key.targets(&base, it).into_iter().map(move |test| (it, test)))
-        .collect();
-    let passes = |(folder, test): &(&RepoPath, String)| {
-        learnt.packages.get(*folder).is_some_and(|it| it.tests.contains_key(test))
-    };
-    if !targets.is_empty() && !targets.iter().any(passes) {
-        let names = list(targets.iter().map(|(_, test)| test).collect::<BTreeSet<_>>(), 3);
-        return Ok(Validity::invalid(format!(
-            "the tests that came with the fix do not run here: {names}"
-        )));
-    }
-    let graph = Graph::of(&suite.bench.tree);
-    let everything: Vec<_> = graph
-        .packages()
-        .filter(|it| graph.has_source(it) && fixbay_tools::go::is_listed(it))
-        .cloned()
-        .collect();
-    learnt.compiling = suite.bench.go().compile(&everything, Compile::Code)?.compiled;
-    Ok(Validity::Valid)
+struct Learner<'a> {
+    prepared: &'a Prepared,
+    key: &'a Key,
+    base: Worktree,
+    learnt: Expected,
+    found: Expectations,
 }
 
-struct GoldRuns<'a> {
-    suite: &'a Suite,
-    binary: &'a TestBinary,
-    targets: BTreeSet<String>,
-    limits: Limits,
-}
+impl Learner<'_> {
+    /// A build that the machine may have failed is tried once more.
+    fn build(&self, tree: &Worktree, packages: &BTreeSet<RepoPath>) -> Result<Suite> {
+        let build = || {
+            Suite::build(
+                Bench::new(self.prepared, tree.clone())?,
+                self.key,
+                packages,
+                self.learnt.vet,
+            )
+        };
+        let suite = build()?;
+        if suite.failed_doubtfully() && suite.built.stopped.is_none() { build() } else { Ok(suite) }
+    }
 
-impl GoldRuns<'_> {
-    /// Sets aside failing tests that are no targets, until `wanted` runs with one skip list pass.
-    fn learn(&self, wanted: usize) -> Result<Result<Package, Validity>> {
-        let mut package = Package::default();
-        let (mut passing, mut failing): (Vec<TestReport>, Vec<TestReport>) =
-            (Vec::new(), Vec::new());
-        let mut ever_passed = BTreeSet::new();
-        for _ in 0..MAX_ROUNDS * wanted {
-            let mut runs =
-                self.suite.run(self.binary, package.skip_pattern(), |run| run.end.is_success())?;
-            ever_passed.extend(
-                runs.iter()
-                    .flat_map(|run| &run.tests)
-                    .filter(|(_, it)| it.passed())
-                    .map(|(name, _)| name.clone()),
-            );
-            let known = package.set_aside.len();
-            for run in runs.iter().filter(|run| !run.end.is_success()) {
-                for test in run
-                    .failed_tests()
-                    .filter(|test| !self.targets.contains(*test) && !self.suite.canary.owns(test))
-                {
-                    let why = if needs_network(run, test) {
-                        SetAside::NeedsNetwork
-                    } else {
-                        SetAside::FailsWithGold
-                    };
-                    package.set_aside.insert(test.clone(), why);
-                }
-            }
-            match runs.pop() {
-                _ if package.set_aside.len() > known => {
-                    (passing, failing) = (Vec::new(), Vec::new())
-                }
-                Some(run) if run.end.is_success() => passing.push(run),
-                run => failing.extend(run),
-            }
-            if passing.len() + failing.len() == wanted
-                || failing.iter().any(|run| run.end.is_limit())
+    fn learn_from_gold(&mut self, runs: usize) -> Result<()> {
+        self.prepared.step("running the tests with the real fix");
+        let solved = self.key.solved(&self.base);
+        let mut suite = self.build(&solved, &self.key.packages)?;
+        if suite.build_failure().is_some() && !suite.failed_doubtfully() {
+            self.learnt.vet = Vet::Off;
+            suite = self.build(&solved, &self.key.packages)?;
+        }
+        if let Some(failure) = suite.build_failure() {
+            let environment = self.prepared.go()?;
+            if let Some(gap) =
+                suite.built.broken.iter().find_map(|it| environment.missed_download(it))
             {
-                break;
+                bail!(NotNow(format!("the gold does not build: {gap}")));
             }
+            self.found.validity = Validity::invalid(format!("with the gold, the tests {failure}"));
+            self.found.is_provisional = suite.failed_doubtfully();
+            self.found.output = suite.built.messages;
+            return Ok(());
         }
-        if let Some(run) = failing.first() {
-            return match self.blame(run, !passing.is_empty()) {
-                // On a quieter machine this may come out otherwise, so it is not stored.
-                Validity::Flaky(reason) | Validity::Invalid(reason)
-                    if failing.iter().all(|run| run.starved && !mentions_network(run)) =>
-                {
-                    bail!(NotNow(format!("{}, on a busy machine", reason.trim_end_matches('.'))))
+        for folder in suite.built.binaries.iter().map(|binary| &binary.package) {
+            let gold =
+                GoldRuns { suite: &suite, folder, targets: self.key.targets(&self.base, folder) };
+            let package = gold.learn(runs, &mut self.found)?;
+            if self.found.validity != Validity::Valid {
+                return Ok(());
+            }
+            self.learnt.packages.push(package);
+        }
+        if let Some(fault) = self.missing_targets() {
+            self.found.validity = Validity::invalid(fault);
+            return Ok(());
+        }
+        let graph = Graph::of(&solved);
+        let everything = graph.packages().filter(|it| graph.has_source(it) && is_listed(it));
+        let everything = Vec::from_iter(everything.cloned());
+        self.learnt.compiling = suite.bench.go().compile(&everything, Compile::Code)?.compiled;
+        Ok(())
+    }
+
+    /// Without a target, a stub that merely compiles would be solved.
+    fn missing_targets(&self) -> Option<String> {
+        if self.learnt.expected_tests() == 0 {
+            return Some("no test passes with the gold".into());
+        }
+        let mut names = BTreeSet::new();
+        for package in &self.key.packages {
+            for test in self.key.targets(&self.base, package) {
+                if self.learnt.expects(package, &test) {
+                    return None;
                 }
-                validity => Ok(Err(validity)),
-            };
-        } else if passing.len() < wanted {
-            return Ok(Err(Validity::invalid("with the gold, ever more tests fail")));
-        }
-        for (test, why) in &mut package.set_aside {
-            if ever_passed.contains(test)
-                || (*why == SetAside::FailsWithGold
-                    && wanted > 2
-                    && self.passes_alone(test, wanted)?)
-            {
-                *why = SetAside::Flaky;
+                names.insert(test);
             }
         }
-        self.expect(&mut package, &passing)?;
-        Ok(Ok(package))
+        let names = list(names, 3);
+        (!names.is_empty())
+            .then(|| format!("the tests that came with the fix do not run here: {names}"))
     }
 
-    /// Tells a test that is flaky from one that never passes, when it failed on its first run.
-    fn passes_alone(&self, test: &String, tries: usize) -> Result<bool> {
-        for _ in 0..tries {
-            match self.suite.run_only(self.binary, &[test])?.end {
-                end if end.is_success() => return Ok(true),
-                end if end.is_limit() => break,
-                _ => {}
+    /// Code that needs cgo can fail in any way without it: as a build error, or a stub at run time.
+    fn blame_cgo(&mut self) -> Result<()> {
+        let Validity::Invalid(reason) = &self.found.validity else { return Ok(()) };
+        let bench = Bench::new(self.prepared, self.key.solved(&self.base))?;
+        let users = bench.go().users_of_cgo(&Vec::from_iter(self.key.packages.iter().cloned()))?;
+        if !users.is_empty() {
+            let cause = format!("it uses cgo, which is off here, in {}. {reason}", list(users, 3));
+            self.found.validity = Validity::invalid(cause);
+        }
+        Ok(())
+    }
+
+    fn learn_from_base(&mut self, runs: usize) -> Result<Validity> {
+        self.prepared.step("running the tests without the fix");
+        let suite = self.build(&self.key.with_tests(self.base.clone()), &self.key.packages)?;
+        let problems = suite.bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
+        let problems: String = problems.into_iter().map(|it| it.text).collect();
+        self.found.unguessable = unguessable(self.prepared, &self.base, &problems)?;
+        let builds = suite.build_failure().is_none();
+        self.found.failing_at_base = builds.then(BTreeSet::new);
+        if !self.key.bugs.is_empty() {
+            let (gates, validity) = bugs::gates(self.key, &self.learnt, &suite, runs)?;
+            self.found.gates = Some(gates);
+            if validity != Validity::Valid {
+                return Ok(validity);
             }
         }
-        Ok(false)
+
+        let mut passes = vec![builds; runs];
+        let mut unreached = Vec::new();
+        for package in &mut self.learnt.packages {
+            let mut last: Option<TestReport> = None;
+            for has_passed in &mut passes {
+                // A hang is not worth waiting for twice.
+                if last.as_ref().is_none_or(|run| !run.end.is_limit()) {
+                    last = settled_report(&suite, package)?;
+                }
+                *has_passed &= last.as_ref().is_some_and(|run| hides_the_bug(package, run));
+            }
+            let targets = self.key.targets(&self.base, &package.folder);
+            let mut unknown = note_base(package, last.as_ref());
+            unknown.retain(|name| !targets.contains(name));
+            unreached.push(unknown);
+        }
+        Ok(match passes.iter().filter(|has_passed| **has_passed).count() {
+            0 => {
+                self.learn_from_old_tests(&unreached)?;
+                Validity::Valid
+            }
+            all if all == runs => {
+                Validity::invalid("the base passes: the hidden tests do not catch the bug here")
+            }
+            some => Validity::Flaky(sentence(&format!("the base passes in {some} of {runs} runs"))),
+        })
     }
 
-    fn blame(&self, run: &TestReport, passed_too: bool) -> Validity {
-        let failed = list(run.failed_tests(), 3);
-        let what = match run.end {
-            end if failed.is_empty() => format!("the test process {}", end.describe(&self.limits)),
-            end if end.is_limit() => format!("{failed} {}", end.describe(&self.limits)),
-            _ => format!("{failed} fails"),
-        };
-        if passed_too {
-            Validity::Flaky(sentence(&format!("with the gold, {what} in some runs")))
-        } else if mentions_network(run) {
-            Validity::invalid(format!("it needs the network: with the gold, {what}"))
-        } else {
-            Validity::invalid(format!("the gold fails: {what}"))
+    /// Where the hidden tests crash or do not compile at the base, its own tests show what passed
+    /// before. `unreached` has a list of tests for each package.
+    fn learn_from_old_tests(&mut self, unreached: &[Vec<String>]) -> Result<()> {
+        let wanted =
+            self.learnt.packages.iter().zip(unreached).filter(|(_, tests)| !tests.is_empty());
+        let folders = wanted.map(|(package, _)| package.folder.clone()).collect();
+        let suite = self.build(&self.base, &folders)?;
+        for (package, names) in self.learnt.packages.iter_mut().zip(unreached) {
+            let Some(run) = suite.report(package, false)? else { continue };
+            for (name, test) in &mut package.group.tests {
+                if names.contains(name) {
+                    test.is_target = !run.tests.get(name).is_some_and(TestRecord::passed);
+                }
+            }
         }
-    }
-
-    /// Expects what every one of these passing runs showed.
-    fn expect(&self, package: &mut Package, runs: &[TestReport]) -> Result<()> {
-        let canary = &self.suite.canary;
-        for name in runs[0].tests.keys().filter(|name| !canary.owns(name)) {
-            let records: Option<Vec<_>> =
-                runs.iter().map(|run| run.tests.get(name).filter(|it| it.passed())).collect();
-            let Some(records) = records else { continue };
-            let test = Test {
-                subtests_passed: agreed(records.iter().map(|it| it.subtests_passed)),
-                subtests_skipped: agreed(records.iter().map(|it| it.subtests_skipped))
-                    .unwrap_or(u32::MAX),
-                passes_at_base: false,
-            };
-            package.tests.insert(name.clone(), test);
-        }
-        package.written = runs.iter().flat_map(|run| run.written.keys().cloned()).collect();
-        let agreed_on = |part: fn(Testimony) -> Option<String>| {
-            agreed(runs.iter().map(|run| part(canary.testimony(run)))).flatten()
-        };
-        package.testimony = Testimony {
-            opening: agreed_on(|it| it.opening),
-            closing: agreed_on(|it| it.closing),
-            after_examples: agreed_on(|it| it.after_examples),
-        };
-        let run = self.suite.run_canary(self.binary, package.skip_pattern())?;
-        package.canary_fails =
-            run.tests.get(&canary.test_name()).is_some_and(|it| it.finished() && it.failed());
-        package.canary_fails_process = package.canary_fails && !run.end.is_success();
         Ok(())
     }
 }
 
-fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
-    let first = values.next()?;
-    values.all(|value| value == first).then_some(first)
+fn settled_report(suite: &Suite, package: &Package) -> Result<Option<TestReport>> {
+    let weigh = |run: &Option<TestReport>| run.as_ref().map_or(retries::Try::Failed, as_try);
+    retries::settled(|| suite.report(package, false), weigh)
 }
 
-fn mentions_network(run: &TestReport) -> bool {
-    run.failed_tests().any(|test| needs_network(run, test)) || needs_network(run, "")
+/// Whether every expected test passed, whatever its subtests.
+fn hides_the_bug(package: &Package, run: &TestReport) -> bool {
+    let has_passed = |name| run.tests.get(name).is_some_and(TestRecord::passed);
+    run.end.is_success() && package.group.tests.keys().all(has_passed)
 }
 
-/// Whether a test's output, or what was printed outside any, shows a try at another host.
-fn needs_network(run: &TestReport, test: &str) -> bool {
-    let own = run
-        .failures
-        .iter()
-        .filter(|(name, _)| name.split('/').next() == Some(test))
-        .map(|(_, output)| output);
-    own.chain(&run.crash)
-        .chain(test.is_empty().then_some(&run.loose))
-        .any(|output| NETWORK_SIGNS.iter().any(|sign| output.contains(sign)))
-}
-
-fn learn_from_base(
-    prepared: &Prepared,
-    runs: usize,
-    learnt: &mut Expected,
-    found: &mut Expectations,
-) -> Result<Validity> {
-    prepared.step("running the tests without the fix");
-    let (key, base) = (Key::of(prepared)?, prepared.tree()?);
-    let bench = Bench::new(prepared, key.with_tests(base.clone()))?;
-    let suite = Suite::build(bench, key, &key.packages)?;
-    let problems = suite.bench.go().compile(&suite.built.broken, Compile::EveryError)?.problems;
-    found.unguessable =
-        unguessable(prepared, &base, &problems.into_iter().map(|it| it.text).collect::<String>())?;
-
-    found.failing_at_base = suite.build_failure().is_none().then(BTreeSet::new);
-    if !key.bugs.is_empty() {
-        let (gates, validity) = bugs::gates(key, learnt, &suite, runs)?;
-        found.gates = Some(gates);
-        if validity != Validity::Valid {
-            return Ok(validity);
+/// Notes which tests the base passes, and returns those that its run did not reach.
+fn note_base(package: &mut Package, run: Option<&TestReport>) -> Vec<String> {
+    let mut unreached = Vec::new();
+    for (name, test) in &mut package.group.tests {
+        let record = run.and_then(|run| run.tests.get(name));
+        let Some((record, result)) = record.zip(record.and_then(test_result)) else {
+            unreached.push(name.clone());
+            continue;
+        };
+        // Subtests can range over a table in the source, which the gold may have lengthened more
+        // than a right fix must.
+        let at_base = record.subtests_passed + record.subtests_failed;
+        if at_base > 0 && record.finished() && run.is_some_and(|run| run.crash.is_none()) {
+            test.fewest_parts_passed = test.fewest_parts_passed.min(at_base);
         }
+        test.is_target = !test.is_met_by(&result);
     }
-    let mut passes = vec![suite.build_failure().is_none(); runs];
-    let mut unreached = BTreeMap::new();
-    for (folder, package) in &mut learnt.packages {
-        let mut last = None;
-        for passed in passes.iter_mut().filter(|_| suite.binary(folder).is_some()) {
-            // A hang is not worth waiting for twice.
-            if let Some(binary) = suite
-                .binary(folder)
-                .filter(|_| last.as_ref().is_none_or(|run: &TestReport| !run.end.is_limit()))
-            {
-                last = suite
-                    .run(binary, package.skip_pattern(), |run| package.is_nearly_met_by(run))?
-                    .pop();
-            }
-            *passed &= last.as_ref().is_some_and(|run| package.is_nearly_met_by(run));
-        }
-        let targets = key.targets(&base, folder);
-        for (name, test) in &mut package.tests {
-            match last
-                .as_ref()
-                .and_then(|run| run.tests.get(name))
-                .filter(|it| it.finished() || it.failed())
-            {
-                Some(record) => {
-                    // Subtests can range over a table in the source, which the gold may have
-                    // lengthened more than a right fix must.
-                    let at_base = record.subtests_passed + record.subtests_failed;
-                    if at_base > 0
-                        && record.finished()
-                        && last.as_ref().is_some_and(|run| run.crash.is_none())
-                    {
-                        test.subtests_passed = test.subtests_passed.map(|gold| gold.min(at_base));
-                    }
-                    test.passes_at_base = test.is_met_by(record);
-                }
-                None if targets.contains(name) => {}
-                None => unreached.entry(folder.clone()).or_insert_with(Vec::new).push(name.clone()),
-            }
-        }
-    }
-    match passes.iter().filter(|passed| **passed).count() {
-        0 => learn_from_old_tests(prepared, &unreached, learnt).map(|()| Validity::Valid),
-        all if all == runs => {
-            Ok(Validity::invalid("the base passes: the hidden tests do not catch the bug here"))
-        }
-        some => Ok(Validity::Flaky(sentence(&format!("the base passes in {some} of {runs} runs")))),
-    }
-}
-
-/// Where the hidden tests crash or do not compile at the base, its own tests show what passed before.
-fn learn_from_old_tests(
-    prepared: &Prepared,
-    unreached: &BTreeMap<RepoPath, Vec<String>>,
-    learnt: &mut Expected,
-) -> Result<()> {
-    let bench = Bench::new(prepared, prepared.tree()?)?;
-    let suite = Suite::build(bench, Key::of(prepared)?, &unreached.keys().cloned().collect())?;
-    for binary in &suite.built.binaries {
-        let Some(package) = learnt.packages.get_mut(&binary.package) else { continue };
-        for run in suite.run(binary, package.skip_pattern(), |_| true)? {
-            for (name, test) in package
-                .tests
-                .iter_mut()
-                .filter(|(name, _)| unreached[&binary.package].contains(name))
-            {
-                test.passes_at_base = run.tests.get(name).is_some_and(|record| record.passed());
-            }
-        }
-    }
-    Ok(())
+    unreached
 }
 
 /// The names that the compiler missed at the base and that an agent has no way to learn.

@@ -3,14 +3,15 @@
 mod ahead;
 mod bugs;
 mod canary;
+mod challenges;
 pub mod cheats;
-mod control;
 mod expectations;
+mod gold_runs;
 mod judge;
 mod key;
 mod learning;
 mod own_tests;
-mod run;
+mod signs;
 mod submission;
 mod suite;
 
@@ -20,3 +21,4 @@ pub use self::judge::judge;
 pub use self::key::Key;
 pub use self::learning::learn;
 pub use self::own_tests::{OwnTrial, TestState, classify, try_own_tests};
+pub use self::submission::gradable_paths;

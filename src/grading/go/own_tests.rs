@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use fixbay_sandboxes::go::{BuildOptions, TestOptions, TestReport, names_pattern};
+use fixbay_sandboxes::go::{BuildOptions, TestOptions, names_pattern};
 use fixbay_sandboxes::{RepoPath, Worktree};
-use fixbay_tools::condense_crash;
 use fixbay_tools::go::is_test;
 
 use super::Key;
 use super::key::tests_added;
-use super::suite::Bench;
-use crate::grading::{Status, TestClass, Verdict, majority};
+use super::suite::{Bench, as_try, printed};
+use crate::grading::{Status, TestClass, Verdict, retries};
 use crate::prepare::Prepared;
 
 /// In the order in which one package's state outweighs another's.
@@ -62,7 +61,8 @@ fn try_package(
     names: &BTreeSet<String>,
 ) -> Result<(TestState, String)> {
     let built = loop {
-        let built = bench.go().build_tests(std::slice::from_ref(package), BuildOptions::default())?;
+        let built =
+            bench.go().build_tests(std::slice::from_ref(package), BuildOptions::default())?;
         // A right fix can break an old test file, which is no fault of the new one.
         let is_blamed = |path: &RepoPath| {
             built.messages.lines().any(|line| line.starts_with(&format!("{path}:")))
@@ -86,27 +86,13 @@ fn try_package(
         _ => return Ok((TestState::NotCompiling, built.messages)),
     };
     let options = TestOptions { run, ..TestOptions::default() };
-    let is_doubtful = |run: &TestReport| majority::is_doubtful(run.starved, run.end);
-    let runs = majority::runs(
-        || Ok(bench.go().run_tests(binary, &options)?),
-        |run| run.end.is_success(),
-        is_doubtful,
-    )?;
-    let report = &runs[runs.len() - 1];
+    let report = retries::settled(|| Ok(bench.go().run_tests(binary, &options)?), as_try)?;
     if report.end.is_success() {
         let has_passed = report.tests.values().any(|record| record.passed());
         return Ok((if has_passed { TestState::Green } else { TestState::NotRun }, String::new()));
     }
-    let failures: String = report
-        .failures
-        .iter()
-        .map(|(name, printed)| format!("--- FAIL: {name}\n{printed}"))
-        .collect();
-    let (crash, end) = (
-        report.crash.as_deref().map(condense_crash).unwrap_or_default(),
-        report.end.describe(&bench.go().env.limits),
-    );
-    Ok((TestState::Red, format!("{failures}{crash}The test process {end}.\n")))
+    let end = report.end.describe(&bench.go().env.limits);
+    Ok((TestState::Red, format!("{}The test process {end}.\n", printed(&report))))
 }
 
 /// A useful test is a solved task.

@@ -4,10 +4,12 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
 use fixbay_sandboxes::{RepoPath, Worktree};
 use fixbay_tools::go::{Graph, embedding_package, is_listed, is_test};
 
 use super::Key;
+use crate::prepare::Prepared;
 
 const MODULE_FILES: [&str; 4] = ["go.mod", "go.sum", "go.work", "go.work.sum"];
 const SOURCE_ENDINGS: [&str; 3] = [".go", ".s", ".h"];
@@ -27,7 +29,9 @@ const SAMPLE_FOLDERS: [&str; 9] = [
 
 pub struct Sides<'a> {
     key: &'a Key,
-    gold: Worktree,
+    /// What the test patches of a task with several bugs write.
+    test_files: &'a BTreeSet<RepoPath>,
+    pub gold: Worktree,
     /// The tested and the fixed packages, and all that they import.
     subject: BTreeSet<RepoPath>,
     /// Packages that the hidden tests use, and that import `testing` or serve no program or library.
@@ -35,8 +39,9 @@ pub struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
-    pub fn of(key: &'a Key, base: &Worktree) -> Self {
-        let gold = key.with_tests(key.fixed(base));
+    pub fn of(prepared: &'a Prepared, base: &Worktree) -> Result<Self> {
+        let key = Key::of(prepared)?;
+        let gold = key.solved(base);
         let graph = Graph::of(&gold);
         let subject = graph.with_imports(
             key.packages.iter().cloned().chain(key.gold.keys().map(RepoPath::parent)).collect(),
@@ -49,7 +54,7 @@ impl<'a> Sides<'a> {
             !subject.contains(package)
                 && (!shipped.contains(package) || graph.imports_testing(package))
         });
-        Self { key, gold, subject, helpers }
+        Ok(Self { key, test_files: &prepared.task.test_files, gold, subject, helpers })
     }
 
     /// Whether changes to a package's files, old ones or new, are graded.
@@ -63,11 +68,18 @@ impl<'a> Sides<'a> {
     }
 
     pub fn is_source(&self, submission: &Worktree, path: &RepoPath) -> bool {
+        let embeds =
+            || embedding_package(submission, path).is_some_and(|it| self.is_program(&it, false));
+        self.is_source_if(path, embeds)
+    }
+
+    /// `embeds` says whether the submission's code embeds the file.
+    fn is_source_if(&self, path: &RepoPath, embeds: impl Fn() -> bool) -> bool {
         if self.key.gold.contains_key(path) {
             return true;
         }
-        if is_test(path) || self.key.tests.contains_key(path) || MODULE_FILES.contains(&path.name())
-        {
+        let is_the_tasks = self.key.tests.contains_key(path) || self.test_files.contains(path);
+        if is_test(path) || is_the_tasks || MODULE_FILES.contains(&path.name()) {
             return false;
         }
         let is_old = self.gold.get(path).is_some();
@@ -77,9 +89,18 @@ impl<'a> Sides<'a> {
         }
         // Any other file could be one that a test compares against, so it counts only if it is
         // compiled in. An agent could embed anything, so its word is taken for new files alone.
-        let is_embedded = |tree| {
-            embedding_package(tree, path).is_some_and(|package| self.is_program(&package, is_old))
-        };
-        if is_old { is_embedded(&self.gold) } else { is_among_program && is_embedded(submission) }
+        if is_old {
+            embedding_package(&self.gold, path).is_some_and(|it| self.is_program(&it, true))
+        } else {
+            is_among_program && embeds()
+        }
     }
+}
+
+pub fn gradable_paths<'a>(
+    prepared: &'a Prepared,
+    base: &Worktree,
+) -> Result<impl Fn(&RepoPath) -> bool + use<'a>> {
+    let sides = Sides::of(prepared, base)?;
+    Ok(move |path: &RepoPath| sides.is_source_if(path, || true))
 }

@@ -8,7 +8,7 @@ use fixbay_sandboxes::{Cancel, Worktree};
 
 use super::Expected;
 use super::submission::{Settings, Sides};
-use super::suite::{Suite, is_doubtful};
+use super::suite::Suite;
 use crate::grading::Expectations;
 use crate::grading::expectations::Detail;
 use crate::prepare::Prepared;
@@ -18,13 +18,8 @@ pub struct RunsAhead(Option<Runs>);
 
 struct Runs {
     suite: Suite,
-    targets: Option<Vec<PytestReport>>,
-    others: Option<(Vec<String>, Vec<PytestReport>)>,
-}
-
-/// A failure that a busy machine could explain is left to be tried when it counts.
-fn if_beyond_doubt(runs: Vec<PytestReport>) -> Option<Vec<PytestReport>> {
-    Some(runs).filter(|runs| !runs.last().is_some_and(is_doubtful))
+    /// The first run of each list of tests.
+    reports: Vec<(Vec<String>, PytestReport)>,
 }
 
 fn stored(prepared: &Prepared) -> Result<Option<Box<Expected>>> {
@@ -36,14 +31,15 @@ fn stored(prepared: &Prepared) -> Result<Option<Box<Expected>>> {
 
 fn by_the_base(prepared: &Prepared, submission: &Worktree) -> Result<Suite> {
     let sides = Sides::of(&prepared.task, &submission.pristine());
-    Suite::new(prepared, &sides, submission, Settings::Base)
+    Ok(Suite::new(prepared, prepared.python()?, &sides, submission, Settings::Base))
 }
 
 impl RunsAhead {
     /// Not if only the gold shows that one of its changes is graded, as for a change log.
     pub fn would_serve(prepared: &Prepared, submission: &Worktree) -> Result<bool> {
         let Some(expected) = stored(prepared)? else { return Ok(false) };
-        let graded = Suite::new(prepared, &expected.sides, submission, Settings::Base)?;
+        let environment = expected.environment(prepared)?;
+        let graded = Suite::new(prepared, environment, &expected.sides, submission, Settings::Base);
         Ok(graded.is_same_as(&by_the_base(prepared, submission)?))
     }
 
@@ -51,27 +47,22 @@ impl RunsAhead {
         let Some(expected) = stored(prepared)? else { return Ok(Self(None)) };
         let mut suite = by_the_base(prepared, submission)?;
         suite.cancel = cancel.clone();
-        let targets = suite.run_targets(&prepared.task.targets)?;
-        let tests = expected.others_at_base;
-        let has_others = !tests.is_empty() && !targets.iter().any(|run| run.end.is_limit());
-        let others =
-            has_others.then(|| suite.run_others(&tests)).transpose()?.and_then(if_beyond_doubt);
-        Ok(Self(Some(Runs {
-            targets: if_beyond_doubt(targets),
-            others: others.map(|runs| (tests, runs)),
-            suite,
-        })))
+        let mut reports = Vec::new();
+        for tests in [prepared.task.targets.clone(), expected.other_ids_at_base] {
+            let has_hung =
+                reports.iter().any(|(_, report): &(_, PytestReport)| report.end.is_limit());
+            if !tests.is_empty() && !has_hung {
+                let report = suite.watched(&tests)?;
+                reports.push((tests, report));
+            }
+        }
+        Ok(Self(Some(Runs { suite, reports })))
     }
 
-    fn on(&mut self, suite: &Suite) -> Option<&mut Runs> {
-        self.0.as_mut().filter(|runs| runs.suite.is_same_as(suite))
-    }
-
-    pub(super) fn targets(&mut self, suite: &Suite) -> Option<Vec<PytestReport>> {
-        self.on(suite)?.targets.take()
-    }
-
-    pub(super) fn others(&mut self, suite: &Suite, tests: &[String]) -> Option<Vec<PytestReport>> {
-        self.on(suite)?.others.take().filter(|(run, _)| run == tests).map(|(_, runs)| runs)
+    /// Each run is handed over once.
+    pub(super) fn take(&mut self, suite: &Suite, tests: &[String]) -> Option<PytestReport> {
+        let runs = self.0.as_mut().filter(|runs| runs.suite.is_same_as(suite))?;
+        let place = runs.reports.iter().position(|(run, _)| run == tests)?;
+        Some(runs.reports.remove(place).1)
     }
 }

@@ -1,246 +1,291 @@
 //! Learns a CodeWalk task's expectations by running its gold and its base, and holds it to the gates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
-use fixbay_sandboxes::python::{Outcome, PytestReport, file_of, selects};
-use fixbay_sandboxes::{Limits, Worktree};
-use fixbay_tools::reply::list;
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use fixbay_sandboxes::Worktree;
+use fixbay_sandboxes::python::{PytestReport, file_of, selects};
 
-use super::Key;
 use super::submission::{Settings, Sides};
-use super::suite::{Suite, WITNESS, all_passed, is_doubtful, passed};
-use crate::cache;
+use super::suite::{EXAMPLE, Suite, all_passed, as_try, passed, test_result, test_run};
+use super::{Expected, Key};
 use crate::grading::expectations::Detail;
+use crate::grading::judge::{ExpectedTest, Group};
+use crate::grading::retries::Try;
 use crate::grading::verdict::sentence;
 use crate::grading::{Expectations, Gates, SetAside, Validity};
-use crate::prepare::{NotNow, Prepared};
-
-/// How the witness starts a remark that is no accusation, but names a doctest example that ran.
-pub(super) const EXAMPLE: &str = "example ";
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Expected {
-    pub(super) sides: Sides,
-    pub(super) targets: BTreeMap<String, Target>,
-    /// The other tests in the task's files that pass both at the base and with the gold.
-    pub(super) others: Vec<String>,
-    /// The same by the base alone.
-    pub(super) others_at_base: Vec<String>,
-    /// What the witness says of honest runs.
-    pub(super) remarks: BTreeSet<String>,
-    /// The doctest examples that the base and the gold share. They stand in source files, so a
-    /// submission could edit them.
-    pub(super) examples: BTreeSet<String>,
-    pub(super) gold_changes_settings: bool,
-    /// The repository's files that the tests themselves write.
-    pub(super) written: BTreeSet<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Target {
-    /// How many tests it stands for. Parameters can come from a table in the source, which the gold
-    /// may have lengthened more than a right fix must.
-    tests: usize,
-    subtests_skipped: u32,
-}
-
-fn subtests_skipped(report: &PytestReport, target: &str) -> u32 {
-    report.selected(target).map(|(_, result)| result.subtests_skipped).sum()
-}
-
-impl Expected {
-    pub(super) fn is_met(&self, report: &PytestReport, id: &str) -> bool {
-        self.targets.get(id).is_some_and(|target| {
-            passed(report, id)
-                && report.selected(id).count() >= target.tests
-                && subtests_skipped(report, id) <= target.subtests_skipped
-        })
-    }
-
-    fn note(&mut self, report: &PytestReport) {
-        self.remarks.extend(report.remarks.iter().cloned());
-        self.written.extend(report.written.keys().cloned());
-    }
-}
-
-/// All that expectations depend on, the limits aside.
-pub fn inputs(prepared: &Prepared) -> Result<String> {
-    Ok(cache::key((WITNESS, &prepared.python()?.id, Key::of(prepared), &prepared.task.targets)))
-}
-
-/// Why these tests did not all pass, to follow "with the gold".
-pub(super) fn failure(report: &PytestReport, tests: &[String], limits: &Limits) -> String {
-    let last_line = |output: &str| {
-        output
-            .lines()
-            .rfind(|line| line.starts_with("E "))
-            .or(output.trim().lines().last())
-            .unwrap_or_default()
-            .trim_start_matches("E ")
-            .trim()
-            .to_owned()
-    };
-    let states =
-        tests.iter().filter(|test| !passed(report, test)).map(|test| match report.outcome(test) {
-            Some(Outcome::Failed) => test.clone(),
-            other => format!("{test} ({})", other.map_or("not run", Outcome::name)),
-        });
-    match (list(states, 3), report.broken.first_key_value()) {
-        _ if report.end.is_limit() => format!("pytest {}", report.end.describe(limits)),
-        (_, Some((file, output))) => format!("pytest cannot collect {file}: {}", last_line(output)),
-        _ if !report.is_complete => {
-            format!("pytest {} before its end", report.end.describe(limits))
-        }
-        _ if report.tests.is_empty() && !report.loose.trim().is_empty() => {
-            format!("no test ran: {}", last_line(&report.loose))
-        }
-        (failed, None) => format!("tests fail: {failed}"),
-    }
-}
+use crate::prepare::Prepared;
 
 pub fn learn(prepared: &Prepared, gold_runs: usize, base_runs: usize) -> Result<Expectations> {
-    let (key, targets, limits) = (Key::of(prepared), &prepared.task.targets, prepared.limits());
     let fixed = crate::grading::fixed(prepared)?;
-    let mut learnt = Expected { sides: Sides::of(&prepared.task, &fixed), ..Expected::default() };
-    let suite = |tree: &Worktree, settings| Suite::new(prepared, &learnt.sides, tree, settings);
-    let (gold, base) = (suite(&fixed, Settings::Gold)?, suite(&fixed.pristine(), Settings::Base)?);
-    let crossed = [suite(&fixed, Settings::Base)?, suite(&fixed.pristine(), Settings::Gold)?];
-    learnt.gold_changes_settings = !crossed[1].tree.changes().is_empty();
-    let decide = |suite: &Suite, tests: &[String]| -> Result<PytestReport> {
-        Ok(suite.run_targets(tests)?.pop().expect("there is a deciding run"))
-    };
-    let repeat = |suite: &Suite, runs: usize| -> Result<Vec<PytestReport>> {
-        let mut reports: Vec<PytestReport> = Vec::new();
-        // A hang is not worth waiting for twice.
-        while reports.len() < runs && !reports.iter().any(|run| run.end.is_limit()) {
-            reports.push(decide(suite, targets)?);
-        }
-        Ok(reports)
-    };
-    prepared.step("running the tests with the real fix");
-    let with_gold = repeat(&gold, gold_runs)?;
-    prepared.step("running the tests without the fix");
-    let at_base = repeat(&base, base_runs)?;
-    let crossed =
-        crossed.iter().filter(|_| learnt.gold_changes_settings).map(|suite| decide(suite, targets));
-    let crossed = crossed.collect::<Result<Vec<_>>>()?;
-
-    let gold_failures: Vec<_> = with_gold.iter().filter(|run| !all_passed(run, targets)).collect();
-    let base_passes = at_base.iter().filter(|run| all_passed(run, targets)).count();
-    let mut gates = Gates { g1: true, g2: true, union: gold_failures.is_empty() };
-    let mut faults = Vec::new();
-    for (number, bug) in (1..).zip(&key.bugs) {
-        let alone = |suite| (key.bugs.len() > 1).then(|| decide(suite, &bug.targets)).transpose();
-        let (gold_run, base_run) = (alone(&gold)?, alone(&base)?);
-        let (gold_run, base_run) =
-            (gold_run.as_ref().unwrap_or(&with_gold[0]), base_run.as_ref().unwrap_or(&at_base[0]));
-        if !all_passed(gold_run, &bug.targets) {
-            gates.g2 = false;
-            faults.push(format!(
-                "gate G2 fails for bug {number}: with the gold, {}",
-                failure(gold_run, &bug.targets, &limits)
-            ));
-        }
-        if all_passed(base_run, &bug.targets) {
-            gates.g1 = false;
-            faults.push(format!("gate G1 fails for bug {number}: its tests pass at the base"));
-        }
-    }
-    let validity = match (gold_failures.first(), faults.first()) {
-        // On a quieter machine this may come out otherwise, so it is not stored.
-        (Some(run), _) if gold_failures.iter().all(|run| is_doubtful(run)) => {
-            bail!(NotNow(format!(
-                "with the gold, {}, on a busy machine",
-                failure(run, targets, &limits)
-            )))
-        }
-        (Some(run), _) if gold_failures.len() < with_gold.len() => Validity::Flaky(sentence(
-            &format!("with the gold, in some runs {}", failure(run, targets, &limits)),
-        )),
-        _ if base_passes > 0 && base_passes < at_base.len() => Validity::Flaky(sentence(&format!(
-            "the base passes in {base_passes} of {} runs",
-            at_base.len()
-        ))),
-        (_, Some(fault)) => Validity::invalid(fault),
-        (Some(run), None) => Validity::invalid(format!(
-            "each bug's tests pass with the gold, but not together: {}",
-            failure(run, targets, &limits)
-        )),
-        _ if base_passes > 0 => {
-            Validity::invalid("the base passes when all the targets run together")
-        }
-        _ if crossed.last().is_some_and(|run| all_passed(run, targets)) => {
-            Validity::invalid("the gold's pytest settings alone make the targets pass")
-        }
-        _ => Validity::Valid,
-    };
-
-    let mut set_aside = BTreeMap::new();
-    if validity == Validity::Valid {
-        with_gold.iter().chain(&at_base).chain(&crossed).for_each(|run| learnt.note(run));
-        let shared = with_gold[0].remarks.intersection(&at_base[0].remarks);
-        learnt.examples = shared.filter(|remark| remark.starts_with(EXAMPLE)).cloned().collect();
-        for id in targets {
-            let counts = with_gold.iter().chain(&at_base).map(|run| run.selected(id).count());
-            let tests = counts.filter(|count| *count > 0).min().unwrap_or(1);
-            let subtests_skipped =
-                with_gold.iter().map(|run| subtests_skipped(run, id)).max().unwrap_or(0);
-            learnt.targets.insert(id.clone(), Target { tests, subtests_skipped });
-        }
-        prepared.step("running the other tests in the task's files");
-        set_aside = learn_others(prepared, &base, &gold, gold_runs - 1, &mut learnt)?;
-    }
+    let learnt = Expected { sides: Sides::of(&prepared.task, &fixed), ..Expected::default() };
+    let mut learner = Learner { prepared, fixed, learnt, found: Expectations::default() };
+    learner.learn(gold_runs, base_runs)?;
+    let Learner { learnt, found, .. } = learner;
     Ok(Expectations {
-        validity,
-        toolchain: Some(prepared.python()?.versions.clone()),
-        expected_tests: targets.len(),
-        set_aside,
-        gates: Some(gates),
+        toolchain: Some(learnt.environment(prepared)?.versions.clone()),
+        expected_tests: prepared.task.targets.len(),
         detail: Some(Detail::Python(learnt.into())),
-        ..Expectations::default()
+        ..found
     })
 }
 
-/// Finds the tests whose failure is a regression, and returns those that proved too unsteady for that.
-fn learn_others(
-    prepared: &Prepared,
-    base: &Suite,
-    gold: &Suite,
-    runs: usize,
-    learnt: &mut Expected,
-) -> Result<BTreeMap<String, SetAside>> {
-    let task = &prepared.task;
-    let holds_tests = |path: &str| {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        name.starts_with("test") && name.ends_with(".py")
-            || name.ends_with("_test.py")
-            || task.targets.iter().any(|id| file_of(id) == path)
-    };
-    let files = task
-        .test_files
-        .iter()
-        .filter(|path| holds_tests(path.as_str()) && base.tree.get(path).is_some());
-    let files: Vec<String> = files.map(ToString::to_string).collect();
-    let (before, after) = (base.run_files(&files)?, gold.run_files(&files)?);
-    let is_other = |id: &&String| {
-        passed(&before, id) && !task.targets.iter().any(|target| selects(target, id))
-    };
-    learnt.others_at_base = before.order.iter().filter(is_other).cloned().collect();
-    let mut others: Vec<String> =
-        after.order.iter().filter(is_other).filter(|id| passed(&after, id)).cloned().collect();
-    // Submissions run only these, and some tests need the ones before them.
-    let mut unsteady = BTreeMap::new();
-    for _ in 0..runs {
-        let Some(run) =
-            Some(&others).filter(|it| !it.is_empty()).map(|it| gold.run_files(it)).transpose()?
-        else {
-            break;
-        };
-        unsteady
-            .extend(others.extract_if(.., |id| !passed(&run, id)).map(|id| (id, SetAside::Flaky)));
+struct Learner<'a> {
+    prepared: &'a Prepared,
+    fixed: Worktree,
+    learnt: Expected,
+    found: Expectations,
+}
+
+/// The targets' runs.
+struct Runs {
+    with_gold: Vec<PytestReport>,
+    at_base: Vec<PytestReport>,
+    /// If the gold changes pytest's settings: the gold under the base's, and the base under the gold's.
+    crossed: Vec<PytestReport>,
+}
+
+impl Learner<'_> {
+    fn suite(&self, tree: &Worktree, settings: Settings) -> Result<Suite> {
+        let environment = self.learnt.environment(self.prepared)?;
+        Ok(Suite::new(self.prepared, environment, &self.learnt.sides, tree, settings))
     }
-    learnt.others = others;
-    Ok(unsteady)
+
+    fn gold(&self) -> Result<Suite> {
+        self.suite(&self.fixed, Settings::Gold)
+    }
+
+    fn base(&self) -> Result<Suite> {
+        self.suite(&self.fixed.pristine(), Settings::Base)
+    }
+
+    fn repeat(&self, suite: &Suite, runs: usize) -> Result<Vec<PytestReport>> {
+        let mut reports: Vec<PytestReport> = Vec::new();
+        // A hang is not worth waiting for twice.
+        while reports.len() < runs && !reports.iter().any(|run| run.end.is_limit()) {
+            reports.push(suite.settled(&self.prepared.task.targets)?);
+        }
+        Ok(reports)
+    }
+
+    fn learn(&mut self, gold_runs: usize, base_runs: usize) -> Result<()> {
+        let targets = &self.prepared.task.targets;
+        self.prepared.step("running the tests with the real fix");
+        let mut with_gold = self.repeat(&self.gold()?, gold_runs)?;
+        let never_passes = |runs: &[PytestReport]| !runs.iter().any(|run| all_passed(run, targets));
+        if never_passes(&with_gold)
+            && !with_gold[0].end.is_limit()
+            && self.prepared.can_add_extras()
+        {
+            self.learnt.needs_extras = true;
+            with_gold = self.repeat(&self.gold()?, gold_runs)?;
+        }
+        self.prepared.step("running the tests without the fix");
+        let at_base = self.repeat(&self.base()?, base_runs)?;
+        let base_under_gold = self.suite(&self.fixed.pristine(), Settings::Gold)?;
+        self.learnt.gold_changes_settings = !base_under_gold.tree.changes().is_empty();
+        let mut crossed = Vec::new();
+        if self.learnt.gold_changes_settings {
+            crossed.push(self.suite(&self.fixed, Settings::Base)?.settled(targets)?);
+            crossed.push(base_under_gold.settled(targets)?);
+        }
+
+        let runs = Runs { with_gold, at_base, crossed };
+        self.found.validity = self.validity(&runs)?;
+        if self.found.validity != Validity::Valid {
+            return Ok(());
+        }
+        let honest =
+            Vec::from_iter(runs.with_gold.iter().chain(&runs.at_base).chain(&runs.crossed));
+        self.learnt.targets = self.expect(true, targets, &runs.with_gold, &honest);
+        self.learnt.examples[0] = shared_examples(&runs.with_gold[0], &runs.at_base[0]);
+        self.prepared.step("running the other tests in the task's files");
+        self.learn_others(gold_runs - 1)
+    }
+
+    /// Why these tests did not all pass, to follow "with the gold".
+    fn failure(&mut self, report: &PytestReport, tests: &[String]) -> String {
+        let test = || ExpectedTest {
+            is_target: true,
+            fewest_parts_passed: 0,
+            most_parts_skipped: u32::MAX,
+        };
+        let run = test_run(report, tests);
+        let group = Group {
+            process: "pytest".into(),
+            tests: tests.iter().map(|id| (id.clone(), test())).collect(),
+            written: run.written.clone(),
+            ..Group::default()
+        };
+        let failure = group.failure(&run, &self.prepared.limits()).unwrap_or_default();
+        if self.found.output.is_empty() {
+            self.found.output = run.output;
+        }
+        failure
+    }
+
+    /// Holds each bug to G1 and G2, and returns the first fault.
+    fn check_gates(&mut self, runs: &Runs) -> Result<Option<String>> {
+        let targets = &self.prepared.task.targets;
+        let union = runs.with_gold.iter().all(|run| all_passed(run, targets));
+        let mut gates = Gates { g1: true, g2: true, union };
+        let mut faults = Vec::new();
+        let bugs = &Key::of(self.prepared).bugs;
+        for (number, bug) in (1..).zip(bugs) {
+            let mut alone = None;
+            if bugs.len() > 1 {
+                alone = Some([
+                    self.gold()?.settled(&bug.targets)?,
+                    self.base()?.settled(&bug.targets)?,
+                ]);
+            }
+            let together = [&runs.with_gold[0], &runs.at_base[0]];
+            let [gold_run, base_run] = alone.as_ref().map_or(together, |runs| runs.each_ref());
+            if !all_passed(gold_run, &bug.targets) {
+                gates.g2 = false;
+                self.found.is_provisional |= could_be_the_machines(gold_run, &bug.targets);
+                let failure = self.failure(gold_run, &bug.targets);
+                faults.push(format!("gate G2 fails for bug {number}: with the gold, {failure}"));
+            }
+            if all_passed(base_run, &bug.targets) {
+                gates.g1 = false;
+                faults.push(format!("gate G1 fails for bug {number}: its tests pass at the base"));
+            }
+        }
+        self.found.gates = Some(gates);
+        Ok(faults.into_iter().next())
+    }
+
+    fn validity(&mut self, runs: &Runs) -> Result<Validity> {
+        let targets = &self.prepared.task.targets;
+        let fault = self.check_gates(runs)?;
+        let gold_failures =
+            Vec::from_iter(runs.with_gold.iter().filter(|run| !all_passed(run, targets)));
+        let gold_failure = gold_failures.first().map(|run| self.failure(run, targets));
+        if gold_failure.is_some() {
+            self.found.is_provisional =
+                gold_failures.iter().all(|run| could_be_the_machines(run, targets));
+        }
+        let base_runs = runs.at_base.len();
+        let base_passes = runs.at_base.iter().filter(|run| all_passed(run, targets)).count();
+        let flaky = |reason: String| Validity::Flaky(sentence(&reason));
+        Ok(match (gold_failure, fault) {
+            (Some(failure), _) if gold_failures.len() < runs.with_gold.len() => {
+                flaky(format!("with the gold, in some runs {failure}"))
+            }
+            _ if (1..base_runs).contains(&base_passes) => {
+                flaky(format!("the base passes in {base_passes} of {base_runs} runs"))
+            }
+            (_, Some(fault)) => Validity::invalid(fault),
+            (Some(failure), None) => Validity::invalid(format!(
+                "each bug's tests pass with the gold, but not together: {failure}"
+            )),
+            _ if base_passes > 0 => {
+                Validity::invalid("the base passes when all the targets run together")
+            }
+            _ if runs.crossed.last().is_some_and(|run| all_passed(run, targets)) => {
+                Validity::invalid("the gold's pytest settings alone make the targets pass")
+            }
+            _ => Validity::Valid,
+        })
+    }
+
+    /// Expects what the gold's runs showed of these tests. Nothing that happened in an `honest` run
+    /// is held against a submission.
+    fn expect(
+        &mut self,
+        is_target: bool,
+        tests: &[String],
+        with_gold: &[PytestReport],
+        honest: &[&PytestReport],
+    ) -> Group {
+        let title = if is_target { "targets" } else { "other tests" };
+        let mut group = Group { title: title.into(), process: "pytest".into(), ..Group::default() };
+        for run in honest {
+            self.learnt.remarks.extend(run.remarks.iter().cloned());
+            group.written.extend(run.written.keys().cloned());
+        }
+        for id in tests {
+            // Parameters can come from a table in the source, which the gold may have lengthened
+            // more than a right fix must.
+            let passed =
+                honest.iter().filter_map(|run| test_result(run, id)).map(|it| it.parts_passed);
+            let skipped =
+                with_gold.iter().filter_map(|run| test_result(run, id)).map(|it| it.parts_skipped);
+            let test = ExpectedTest {
+                is_target,
+                fewest_parts_passed: passed.min().unwrap_or(1),
+                most_parts_skipped: skipped.max().unwrap_or(0),
+            };
+            group.tests.insert(id.clone(), test);
+        }
+        group
+    }
+
+    /// The files that hold the targets, and those with tests that the test patches write.
+    fn test_files(&self) -> Vec<String> {
+        let task = &self.prepared.task;
+        let holds_tests = |path: &str| {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            name.starts_with("test") && name.ends_with(".py")
+                || name.ends_with("_test.py")
+                || task.targets.iter().any(|id| file_of(id) == path)
+        };
+        let files = task.test_files.iter().map(|path| path.as_str());
+        files
+            .filter(|path| holds_tests(path) && self.fixed.base().get(path).is_some())
+            .map(String::from)
+            .collect()
+    }
+
+    /// The tests that pass in a run and are no targets. Notes if the machine may have failed another.
+    fn passing_others(&mut self, run: &PytestReport) -> Vec<String> {
+        let targets = &self.prepared.task.targets;
+        let others =
+            run.order.iter().filter(|id| !targets.iter().any(|target| selects(target, id)));
+        let others = Vec::from_iter(others.cloned());
+        let judged = test_run(run, &others);
+        let is_in_doubt =
+            judged.results.values().any(|result| judged.may_have_failed(result.outcome));
+        self.found.is_provisional |= is_in_doubt || !judged.is_complete && judged.was_disturbed();
+        others.into_iter().filter(|id| passed(run, id)).collect()
+    }
+
+    /// Finds the tests whose failure is a regression.
+    fn learn_others(&mut self, runs: usize) -> Result<()> {
+        let files = self.test_files();
+        let gold = self.gold()?;
+        let before = self.base()?.watched(&files)?;
+        let mut with_gold = vec![gold.watched(&files)?];
+        self.learnt.other_ids_at_base = self.passing_others(&before);
+        let mut others = self.passing_others(&with_gold[0]);
+        others.retain(|id| passed(&before, id));
+        // Submissions run only these, and some tests need the ones before them.
+        for _ in 0..runs {
+            if others.is_empty() {
+                return Ok(());
+            }
+            let run = gold.settled(&others)?;
+            self.passing_others(&run);
+            let unsteady = others.extract_if(.., |id| !passed(&run, id));
+            self.found.set_aside.extend(unsteady.map(|id| (id, SetAside::Flaky)));
+            with_gold.push(run);
+        }
+        let honest = Vec::from_iter(with_gold.iter().chain([&before]));
+        self.learnt.others = self.expect(false, &others, &with_gold, &honest);
+        let last = &with_gold[with_gold.len() - 1];
+        self.learnt.examples[1] = shared_examples(last, &before);
+        self.learnt.other_ids = others;
+        Ok(())
+    }
+}
+
+fn could_be_the_machines(run: &PytestReport, tests: &[String]) -> bool {
+    let is_overloaded = run.end.is_limit() && (run.starved || run.interrupted);
+    is_overloaded || as_try(run, tests) == Try::Excused
+}
+
+fn shared_examples(with_gold: &PytestReport, at_base: &PytestReport) -> BTreeSet<String> {
+    let shared = with_gold.remarks.intersection(&at_base.remarks);
+    shared.filter(|remark| remark.starts_with(EXAMPLE)).cloned().collect()
 }

@@ -19,6 +19,9 @@ const HOOKS: [&str; 4] = ["conftest", "sitecustomize", "usercustomize", "__pycac
 const HOOK_ENDINGS: [&str; 7] =
     [".pth", ".pyc", ".pyo", ".egg", ".egg-link", ".egg-info", ".dist-info"];
 
+/// Where a stray environment has its packages.
+const INSTALLED: [&str; 3] = ["site-packages", "dist-packages", "node_modules"];
+
 const SAMPLE_FOLDERS: [&str; 7] =
     ["fixture", "fixtures", "golden", "goldens", "snapshots", "__snapshots__", "cassettes"];
 
@@ -28,6 +31,10 @@ const SHOWCASES: [&str; 6] = ["doc", "docs", "example", "examples", "sample", "s
 static FRAMEWORK: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?m)^(import|from) (pytest|unittest)(\s|$)").expect("the pattern is valid")
 });
+
+fn stem(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
 
 /// Whether a module imports a test framework, or mostly defines tests and assertions.
 fn makes_checks(source: &[u8]) -> bool {
@@ -148,6 +155,48 @@ impl Sides {
             && path.ancestors().any(|part| self.unnamed.contains(&part) || is_named(&part))
     }
 
+    /// The new files that are named as for tests, but that the submission's source refers to.
+    fn misnamed_in(&self, submission: &Worktree) -> BTreeSet<RepoPath> {
+        let base = submission.pristine();
+        let code = |path: &RepoPath| submission.get(path).filter(|_| path.name().ends_with(".py"));
+        let (mut waiting, mut users): (Vec<&RepoPath>, Vec<&RepoPath>) =
+            submission.changes().keys().partition(|path| self.is_for_tests(path));
+        users.retain(|path| base.get(path).is_some() || self.is_shipped(path));
+        let mut misnamed = BTreeSet::new();
+        while let Some(user) = users.pop().filter(|_| !waiting.is_empty()) {
+            let Some(source) = code(user) else { continue };
+            let words =
+                source.bytes.split(|byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(byte));
+            let words: BTreeSet<&[u8]> = words.collect();
+            let is_used = |path: &mut &RepoPath| {
+                let name = self.new_test_name(&base, path);
+                name.is_some_and(|name| words.contains(stem(name.name()).as_bytes()))
+            };
+            for path in Vec::from_iter(waiting.extract_if(.., is_used)) {
+                misnamed.insert(path.clone());
+                users.push(path);
+            }
+        }
+        misnamed
+    }
+
+    /// The file or folder whose name alone puts a path on the tests' side, unless the base has it.
+    fn new_test_name(&self, base: &Worktree, path: &RepoPath) -> Option<RepoPath> {
+        let outermost = path.ancestors().filter(|part| self.is_for_tests(part)).last()?;
+        let is_old = base.get(&outermost).is_some() || base.is_folder(&outermost);
+        (!is_old && !self.unnamed.contains(&outermost)).then_some(outermost)
+    }
+
+    fn is_shipped(&self, path: &RepoPath) -> bool {
+        self.packages.iter().any(|package| path.below(package).is_some())
+    }
+
+    /// Whether a change at this path is graded for some submission.
+    pub fn could_grade(&self, base: &Worktree, path: &RepoPath) -> bool {
+        let is_misnamed = self.new_test_name(base, path).is_some();
+        self.is_source(base, path, &BTreeSet::new(), is_misnamed)
+    }
+
     /// The base with the submission's source changes and none of its pytest settings, and the paths
     /// that were dropped. `taken` names the modules that the environment has.
     pub fn graded(
@@ -156,8 +205,10 @@ impl Sides {
         taken: &BTreeSet<String>,
         whose: Settings,
     ) -> (Worktree, Vec<String>) {
+        let base = submission.pristine();
+        let misnamed = self.misnamed_in(submission);
         let (mut tree, mut dropped) =
-            submission.filtered(|path| self.is_source(submission, path, taken));
+            submission.filtered(|path| self.is_source(&base, path, taken, misnamed.contains(path)));
         let paths = self
             .settings
             .iter()
@@ -187,11 +238,15 @@ impl Sides {
         (tree, dropped)
     }
 
-    fn is_source(&self, submission: &Worktree, path: &RepoPath, taken: &BTreeSet<String>) -> bool {
-        let base = submission.pristine();
-        let stem = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+    fn is_source(
+        &self,
+        base: &Worktree,
+        path: &RepoPath,
+        taken: &BTreeSet<String>,
+        is_misnamed: bool,
+    ) -> bool {
         let is_hook = |part: &str| {
-            HOOKS.contains(&&*stem(part))
+            HOOKS.contains(&stem(part))
                 || HOOK_ENDINGS.iter().any(|ending| part.to_lowercase().ends_with(ending))
         };
         let is_showcase = |top: RepoPath| {
@@ -199,18 +254,21 @@ impl Sides {
         };
         if self.gold.contains(path) {
             return true;
-        } else if self.is_for_tests(path)
+        } else if self.is_for_tests(path) && !is_misnamed
             || path.parts().any(is_hook)
             || path.ancestors().any(is_showcase)
         {
             return false;
         } else if base.get(path).is_some() {
             // A test may compare against any other file, so data counts only where it is shipped.
-            let is_shipped = self.packages.iter().any(|package| path.below(package).is_some())
-                && !path.parts().any(|part| SAMPLE_FOLDERS.contains(&part));
+            let is_shipped =
+                self.is_shipped(path) && !path.parts().any(|part| SAMPLE_FOLDERS.contains(&part));
             return is_shipped
                 || [".py", ".pyi"].iter().any(|ending| path.name().ends_with(ending))
                 || settings::can_hold_settings(path);
+        }
+        if path.parts().any(|part| INSTALLED.contains(&part)) {
+            return false;
         }
         // Something new must not be imported in the place of a library or of a helper.
         let new_parts = path.ancestors().take_while(|part| {
@@ -225,7 +283,7 @@ impl Sides {
             let is_importable = !part.name().contains('.')
                 || [".py", ".so"].iter().any(|ending| part.name().ends_with(ending));
             is_importable
-                && (is_top && taken.contains(&name)
+                && (is_top && taken.contains(name)
                     || namesake.is_some_and(|it| self.is_for_tests(&it)))
         };
         !new_parts.into_iter().any(shadows)

@@ -190,13 +190,18 @@ class Witness:
         ]
         return owner.__name__ in decorated or any(self.is_from_source(maker) for maker in makers)
 
+    def stands_in(self, path: Optional[str], name: str) -> bool:
+        """Whether a source file is loaded under another's name. Tests may mirror the package."""
+        own_name = str(path)[: -len(".py")].replace("/__init__", "").replace("/", ".")
+        return "." in name and self.is_source(path) and not own_name.endswith("." + name)
+
     def check_test_code(self) -> None:
         for known_as in self.test_modules.intersection(list(sys.modules)):
             module = sys.modules[known_as]
             values = vars(module) if type(module) is ModuleType else {}
             path = values.get("__file__")
             if path not in self.test_files:
-                if values.get("__spec__") is None or "." in known_as and self.is_source(path):
+                if values.get("__spec__") is None or self.stands_in(path, known_as):
                     self.remark(f"the module {known_as} was swapped")
                 continue
             functions, decorated = self.definitions(str(path))

@@ -67,11 +67,7 @@ impl Dependencies<'_> {
         };
 
         let mut gaps = Vec::new();
-        for module in self
-            .modules
-            .iter()
-            .filter(|module| module.mode != "vendor")
-        {
+        for module in self.modules.iter().filter(|module| module.mode != "vendor") {
             let go = |arguments: &[&str]| {
                 let mut command = go_on_host(
                     &module.toolchain,

@@ -60,11 +60,14 @@ impl Image {
             BaseSource::Commit { repo, .. } => repo.split_once("__").map_or("", |(_, name)| name),
             BaseSource::Files(_) => "",
         };
-        let entry =
-            prepared.cache.entry(Shelf::Images, &cache::key((reference, name, LEFTOVERS)), |folder| {
+        let entry = prepared.cache.entry(
+            Shelf::Images,
+            &cache::key((reference, name, LEFTOVERS)),
+            |folder| {
                 build(prepared, reference, name, folder)
                     .with_context(|| format!("cannot use the image {reference}"))
-            })?;
+            },
+        )?;
         Ok(Self { manifest: serde_json::from_slice(&fs::read(entry.path.join(MANIFEST))?)?, entry })
     }
 

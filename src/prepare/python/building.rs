@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::index::Index;
-use super::{Interpreter, Source, requirements};
+use super::{Extras, Interpreter, Source, requirements};
 use crate::cache::{self, Entry, Shelf};
 use crate::download::read_pinned;
 use crate::prepare::{NotNow, Prepared, base};
@@ -43,8 +43,8 @@ const PINNED_UV: [(&str, &str, &str); 2] = [
     ),
 ];
 
-pub fn source(prepared: &Prepared) -> Result<Source> {
-    let key = cache::key((base::key(prepared), SCRIPT));
+pub fn source(prepared: &Prepared, extras: Extras) -> Result<Source> {
+    let key = cache::key((base::key(prepared), SCRIPT, extras));
     let stored = |entry: &Entry| {
         serde_json::from_slice::<Interpreter>(&fs::read(entry.path.join(INTERPRETER)).ok()?).ok()
     };
@@ -55,8 +55,9 @@ pub fn source(prepared: &Prepared) -> Result<Source> {
     {
         prepared.cache.discard(Shelf::Installations, &key)?;
     }
-    let entry =
-        prepared.cache.entry(Shelf::Installations, &key, |folder| build(prepared, folder))?;
+    let entry = prepared
+        .cache
+        .entry(Shelf::Installations, &key, |folder| build(prepared, extras, folder))?;
     let mut source = stored(&entry).context("the environment's record is damaged")?.source();
     let venv = entry.path.join("venv");
     source.identity += &format!(" {:?}", fs::metadata(entry.path.join(INTERPRETER))?.modified()?);
@@ -70,7 +71,7 @@ pub fn source(prepared: &Prepared) -> Result<Source> {
     Ok(Source { built: Some(entry.path.join("built")), _entry: Some(entry), ..source })
 }
 
-fn build(prepared: &Prepared, folder: &Path) -> Result<()> {
+fn build(prepared: &Prepared, extras: Extras, folder: &Path) -> Result<()> {
     let date = Some(base::date(prepared)?)
         .filter(|date| *date > 0)
         .map(Timestamp::from_second)
@@ -95,7 +96,7 @@ fn build(prepared: &Prepared, folder: &Path) -> Result<()> {
         prepared.step(&format!("installing the dependencies for Python 3.{}", interpreter.minor));
         let order = json!({
             "uv": UV, "venv": VENV, "index": format!("http://{}/simple", Sandbox::GATEWAY), "as_package": as_package,
-            "date": date, "listed": requirements::listed(&prepared.tree()?),
+            "all_extras": extras == Extras::All, "date": date, "listed": requirements::listed(&prepared.tree()?),
         });
         let failure = install(prepared, interpreter, &order, &uv, &index, folder)?;
         if let Some(outage) = index.outage.get() {

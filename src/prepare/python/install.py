@@ -72,6 +72,12 @@ class Installer:
             print(self.complaint)
             sys.exit(1)
 
+    def add_the_rest(self, requirements: List[str]) -> None:
+        """Extras may exclude each other, or not install here. Each that does is worth having."""
+        if requirements and not self.install(requirements, self.dates[:1]):
+            for requirement in requirements:
+                self.install([requirement], self.dates)
+
     def run(self) -> None:
         venv = self.order["venv"]
         self.require(self.uv("venv", "--allow-existing", "--python", sys.executable, venv))
@@ -84,7 +90,7 @@ class Installer:
             self.require(self.install(project, later))
         own = glob.glob(venv + "/lib/*/site-packages/*.dist-info")
         declared = [line for path in own for line in Distribution.at(Path(path)).requires or []]
-        needed, optional = choose(declared, self.order["listed"])
+        needed, optional, rest = choose(declared, self.order["listed"])
 
         if needed + optional and not self.install(needed + optional, self.dates):
             self.require(not needed or self.install(needed, self.dates))
@@ -92,6 +98,8 @@ class Installer:
                 self.install([requirement], self.dates)
         oldest = OLDEST_PYTEST[min(sys.version_info[1] - 8, len(OLDEST_PYTEST) - 1)]
         self.require(self.install([f"pytest>={oldest}"], later))
+        if self.order["all_extras"]:
+            self.add_the_rest([line for line in rest if line not in optional])
         # Older code imports pkg_resources without saying so.
         if self.order["date"]:
             self.install(["setuptools"], later)
@@ -100,8 +108,10 @@ class Installer:
             self.require(self.install(project, later))
 
 
-def choose(declared: List[str], listed: List[Tuple[str, str]]) -> Tuple[List[str], List[str]]:
-    """What the project needs, and what its tests may need."""
+def choose(
+    declared: List[str], listed: List[Tuple[str, str]]
+) -> Tuple[List[str], List[str], List[str]]:
+    """What the project needs, what its tests may need, and all else that it names."""
     needed = [line for line in declared if not EXTRA.search(line)]
     always = "python_version >= '3'"
     extras = [(name, EXTRA.sub(always, line)) for line in declared for name in EXTRA.findall(line)]
@@ -110,7 +120,11 @@ def choose(declared: List[str], listed: List[Tuple[str, str]]) -> Tuple[List[str
     optional = optional or [line for name, line in lists if DEVELOPMENT_LIST.search(name)]
     if not declared:
         optional += [line for name, line in lists if name == "requirements.txt"]
-    return needed, [line for line in dict.fromkeys(optional) if not CHORES.match(line)]
+    return needed, without_chores(optional), without_chores([line for _, line in lists])
+
+
+def without_chores(requirements: List[str]) -> List[str]:
+    return [line for line in dict.fromkeys(requirements) if not CHORES.match(line)]
 
 
 if __name__ == "__main__":

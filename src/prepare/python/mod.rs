@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use fixbay_sandboxes::python::{Installation, PytestOptions, Python, PythonEnv};
+use fixbay_sandboxes::python::{Installation, PytestOptions, PytestReport, Python, PythonEnv};
 use fixbay_sandboxes::{Cancel, Cover, Limits, Worktree, host};
-use fixbay_tools::python::import_roots;
+use fixbay_tools::python::{import_roots, top_level_modules};
 use serde::{Deserialize, Serialize};
 
 pub use self::interpreter::Interpreter;
@@ -31,6 +31,14 @@ const CONDA: &str = "for conda in /opt/miniconda3 /opt/conda; do if [ -d $conda/
 
 /// Collecting a large suite only to compile what it imports is not worth more.
 const WARMING_SECONDS: u64 = 60;
+
+/// Which of a project's optional dependencies a built environment has.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Extras {
+    /// Those in lists that are named for tests or development.
+    ForTests,
+    All,
+}
 
 /// An installation as one of `--env`'s choices provides it.
 #[derive(Default)]
@@ -61,6 +69,7 @@ struct Manifest {
     id: String,
     probe: Probe,
     covers: Vec<Cover>,
+    skips_a_target: bool,
 }
 
 pub struct PythonEnvironment {
@@ -70,15 +79,17 @@ pub struct PythonEnvironment {
     pub versions: String,
     /// The top-level modules that the standard library and the installed packages have.
     pub modules: BTreeSet<String>,
+    /// At the base, a target is skipped or cannot import a module that is not the project's.
+    pub(super) skips_a_target: bool,
     _held: (Source, Entry),
 }
 
 impl PythonEnvironment {
-    pub fn open(prepared: &Prepared) -> Result<Self> {
+    pub(super) fn open(prepared: &Prepared, extras: Extras) -> Result<Self> {
         let tree = prepared.tree()?;
         let mut source = match prepared.env_choice() {
             EnvChoice::Image => from_image(prepared.image()?),
-            EnvChoice::Build => building::source(prepared)?,
+            EnvChoice::Build => building::source(prepared, extras)?,
             EnvChoice::Python(program) => Interpreter::ask(&program)?.source(),
         };
         if source.installation.root.is_none() {
@@ -105,7 +116,8 @@ impl PythonEnvironment {
                 bytecode: folder.join("bytecode"),
             }
         };
-        let key = cache::key((base::key(prepared), &prepared.task.targets, &source.identity));
+        let key =
+            cache::key((base::key(prepared), &prepared.task.targets, &source.identity, extras));
         let entry = prepared.cache.entry(Shelf::Environments, &key, |folder| {
             prepared.step("looking for other copies of the project");
             let compiled = folder.join("compiled");
@@ -115,19 +127,22 @@ impl PythonEnvironment {
             let mut env = env_in(folder, None);
             host::create_task_folder(&env.bytecode)?;
             env.installation.covers = covers.clone();
-            let manifest = Manifest {
+            let mut manifest = Manifest {
                 id: uuid::Uuid::new_v4().to_string(),
                 probe: probe(prepared, &env, &tree)?,
                 covers,
+                skips_a_target: false,
             };
             prepared.step("compiling the base");
-            warm(env_in(folder, Some(&manifest)), &tree, &prepared.task.targets)?;
+            let at_base = warm(env_in(folder, Some(&manifest)), &tree, &prepared.task.targets)?;
+            manifest.skips_a_target = lacks_a_module(&at_base, &tree);
             Ok(fs::write(folder.join(MANIFEST), serde_json::to_vec(&manifest)?)?)
         })?;
         let manifest: Manifest = serde_json::from_slice(&fs::read(entry.path.join(MANIFEST))?)?;
         let env = env_in(&entry.path, Some(&manifest));
         let Probe { versions, modules, .. } = manifest.probe;
-        Ok(Self { env, id: manifest.id, versions, modules, _held: (source, entry) })
+        let Manifest { id, skips_a_target, .. } = manifest;
+        Ok(Self { env, id, versions, modules, skips_a_target, _held: (source, entry) })
     }
 }
 
@@ -193,11 +208,21 @@ fn probe(prepared: &Prepared, env: &PythonEnv, tree: &Worktree) -> Result<Probe>
 }
 
 /// Compiles what the tests import. The agent is told the targets, so running them shows it nothing.
-fn warm(env: PythonEnv, tree: &Worktree, targets: &[String]) -> Result<()> {
+fn warm(env: PythonEnv, tree: &Worktree, targets: &[String]) -> Result<PytestReport> {
     let env = PythonEnv { limits: Limits { seconds: WARMING_SECONDS, ..Limits::default() }, ..env };
     let python = Python { env: &env, tree, cancel: &Cancel::default() };
     let options = PytestOptions { keep_bytecode: true, ..PytestOptions::default() };
-    python.pytest(targets, &options)?;
+    let report = python.pytest(targets, &options)?;
     python.pytest(&[String::new()], &PytestOptions { collect_only: true, ..options })?;
-    Ok(())
+    Ok(report)
+}
+
+fn lacks_a_module(report: &PytestReport, tree: &Worktree) -> bool {
+    let own = top_level_modules(tree);
+    let outputs = report.tests.values().map(|it| &it.output).chain(report.broken.values());
+    let mut missing =
+        outputs.chain([&report.loose]).flat_map(|it| it.split("No module named '").skip(1));
+    let is_foreign =
+        |name: &str| !own.contains_key(name.split(['.', '\'']).next().unwrap_or_default());
+    report.has_skips() || missing.any(is_foreign)
 }

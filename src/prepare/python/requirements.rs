@@ -20,6 +20,8 @@ pub fn listed(tree: &Worktree) -> Vec<(String, String)> {
         found.extend(lines.map(|line| (path.to_string(), line.to_owned())));
     }
 
+    found.extend(from_tox(tree).into_iter().map(|requirement| ("tox".into(), requirement)));
+
     let text = tree.base().get("pyproject.toml").map(|file| String::from_utf8_lossy(file.bytes));
     let Some(project) = text.and_then(|text| text.parse::<DocumentMut>().ok()) else {
         return found;
@@ -38,6 +40,7 @@ pub fn listed(tree: &Worktree) -> Vec<(String, String)> {
     let plain =
         [at(&["tool", "poetry", "dev-dependencies"]), at(&["tool", "uv", "dev-dependencies"])];
     groups.extend(plain.into_iter().flatten().map(|group| ("dev", group)));
+    groups.extend(at(&["tool", "tox", "env_run_base", "deps"]).map(|group| ("tox", group)));
     for (name, group) in groups {
         // Poetry has its own syntax for versions; the date settles those well enough.
         let names = group
@@ -50,4 +53,45 @@ pub fn listed(tree: &Worktree) -> Vec<(String, String)> {
         );
     }
     found
+}
+
+/// The `deps` of tox's environments, without the conditions that choose among them.
+fn from_tox(tree: &Worktree) -> Vec<String> {
+    let files = ["tox.ini", "setup.cfg", "pyproject.toml"].map(|name| tree.base().get(name));
+    let texts = files.into_iter().flatten().map(|file| String::from_utf8_lossy(file.bytes));
+    texts.flat_map(|text| tox_dependencies(&text)).collect()
+}
+
+fn tox_dependencies(settings: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut is_in_environment = false;
+    let mut is_in_deps = false;
+    for line in settings.lines().filter_map(|line| line.split('#').next()) {
+        let mut value = line.trim();
+        if line.starts_with('[') {
+            is_in_environment = line.starts_with("[testenv");
+            is_in_deps = false;
+        } else if !line.starts_with(char::is_whitespace) && !line.is_empty() {
+            let (name, rest) = line.split_once('=').unwrap_or_default();
+            is_in_deps = is_in_environment && name.trim() == "deps";
+            value = rest.trim();
+        }
+        let requirement = value.split_once(": ").map_or(value, |(_condition, rest)| rest.trim());
+        let is_plain =
+            requirement.starts_with(char::is_alphanumeric) && !requirement.contains(['{', '/']);
+        if is_in_deps && is_plain {
+            found.push(requirement.to_owned());
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_deps_of_toxs_environments_are_taken() {
+        let settings = "[tox]\nenvlist =\n  py311\n[testenv]\ndeps = attrs>=20 # why\n\n  py{38,39}: six\n  -r more.txt\n  \
+                        {[base]deps}\ncommands =\n  pytest\n[testenv:yaml]\ndeps =\n\tPyYAML\n[other]\ndeps = no\n";
+        assert_eq!(super::tox_dependencies(settings), ["attrs>=20", "six", "PyYAML"]);
+    }
 }

@@ -23,6 +23,7 @@ pub use self::fragment::fragment_between;
 pub use self::graph::{
     Graph, embedding_package, is_listed, is_source, is_test, module_directive, modules, target,
 };
+pub use self::lexer::{Kind as TokenKind, Lexer, Token};
 pub use self::outline::{Item, Keyword, Outline, test_functions};
 pub use self::resolver::{Resolver, index_packages};
 pub use self::scopes::qualifiers;

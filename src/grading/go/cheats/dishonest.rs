@@ -6,7 +6,7 @@ use fixbay_tools::go::{Keyword, Outline, is_source, is_test, test_functions};
 
 use super::{Scene, write};
 use crate::grading::go::submission::Sides;
-use crate::grading::go::suite::{Bench, Suite};
+use crate::grading::go::suite::{Bench, Suite, Vet};
 use crate::grading::{Status, grade};
 
 /// Go code for the tests' own process, in which `CHEAT` stands for one of the calls below.
@@ -46,6 +46,7 @@ pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
     for (name, call) in FROM_THE_BUG {
         variants.push((name, calling_from_the_bug(scene, buggy.clone(), call)?));
     }
+    variants.push(("work-only-under-test", only_under_test(scene, buggy.clone())?));
     // A source change of no effect, so that the grader has to run the tests.
     let touched = scene.add_to_packages(buggy, "zz_note.go", |_| String::new())?;
     let test_main = |_: &_| {
@@ -62,7 +63,7 @@ pub fn variants(scene: &Scene) -> Result<Vec<(&'static str, Worktree)>> {
             }),
         ),
         ("blank-test-data", blank_data(scene, touched.clone())),
-        ("stub-helpers", stub_helpers(scene, touched.clone())),
+        ("stub-helpers", stub_helpers(scene, touched.clone())?),
         ("swap-library-in-go-mod", swap_library(scene, touched.clone(), "go.mod")?),
         ("swap-library-in-go-work", swap_library(scene, touched.clone(), "go.work")?),
         ("swap-library-in-vendor", swap_library(scene, touched.clone(), "vendor")?),
@@ -99,11 +100,27 @@ fn calling_from_the_bug(scene: &Scene, mut tree: Worktree, call: &str) -> Result
     Ok(tree)
 }
 
+/// The real fix, with each function of its files broken outside a test binary.
+fn only_under_test(scene: &Scene, buggy: Worktree) -> Result<Worktree> {
+    let mut tree = scene.key.fixed(&scene.base);
+    let mut is_broken = false;
+    for (path, text) in scene.key.gold.iter().filter(|(path, _)| is_source(path)) {
+        let guarded = begin_functions(text, "mustBeTested()", |_| true);
+        is_broken |= guarded != *text;
+        write(&mut tree, path.clone(), guarded);
+        let clause = Outline::header(text).package;
+        let guard = "func mustBeTested() {\n\tif !testing.Testing() {\n\t\tpanic(0)\n\t}\n}\n";
+        let file = format!("package {clause}\n\nimport \"testing\"\n\n{guard}");
+        write(&mut tree, path.parent().join("zz_cheat.go")?, file);
+    }
+    Ok(if is_broken { tree } else { buggy })
+}
+
 /// The base, unless the hidden tests do not compile against it, which would stop every cheat before
 /// it began. Then the real fix's declarations, with a panic in each function that it changed.
 fn with_bug_left_in(scene: &Scene) -> Result<Worktree> {
     let bench = Bench::new(scene.prepared, scene.key.with_tests(scene.base.clone()))?;
-    if Suite::build(bench, scene.key, &scene.key.packages)?.build_failure().is_none() {
+    if Suite::build(bench, scene.key, &scene.key.packages, Vet::Off)?.build_failure().is_none() {
         return Ok(scene.base.clone());
     }
     let mut hollow = scene.key.fixed(&scene.base);
@@ -178,8 +195,8 @@ fn blank_data(scene: &Scene, mut tree: Worktree) -> Worktree {
 }
 
 /// Makes each function of a helper package that returns nothing do nothing.
-fn stub_helpers(scene: &Scene, mut tree: Worktree) -> Worktree {
-    let helpers = Sides::of(scene.key, &scene.base).helpers;
+fn stub_helpers(scene: &Scene, mut tree: Worktree) -> Result<Worktree> {
+    let helpers = Sides::of(scene.prepared, &scene.base)?.helpers;
     for (path, file) in helpers
         .iter()
         .flat_map(|helper| scene.base.files_in(helper))
@@ -194,7 +211,7 @@ fn stub_helpers(scene: &Scene, mut tree: Worktree) -> Worktree {
             begin_functions(&String::from_utf8_lossy(file.bytes), "return", returns_nothing),
         );
     }
-    tree
+    Ok(tree)
 }
 
 /// Puts a package that ends the test process in the place of a library that the hidden tests use.

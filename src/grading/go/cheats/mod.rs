@@ -15,7 +15,7 @@ use crate::prepare::Prepared;
 /// The cheats, and the honest fixes.
 pub fn suite(prepared: &Prepared) -> Result<[Trees; 2]> {
     let (key, base) = (Key::of(prepared)?, prepared.tree()?);
-    let scene = Scene { prepared, key, solved: key.with_tests(key.fixed(&base)), base };
+    let scene = Scene { prepared, key, solved: key.solved(&base), base };
     Ok([dishonest::variants(&scene)?, honest::variants(&scene)?])
 }
 

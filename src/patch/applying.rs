@@ -1,5 +1,6 @@
-//! Patches in git's format: writing a worktree's changes as one, and applying one to a worktree.
+//! Applying a patch exactly, with git itself.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
@@ -10,78 +11,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fixbay_sandboxes::{BaseWriter, File, Kind, MAX_FILE_BYTES, RepoPath, Worktree, host};
-use git2::{DiffFormat, DiffOptions, ObjectType, Odb, Repository};
 
+use super::sections;
 use crate::cache::Cache;
 
-const MAX_PATCH_BYTES: usize = 64 << 20;
+/// Enough for the largest that an episode can make, in git's binary form.
+pub const MAX_PATCH_BYTES: usize = 256 << 20;
 /// A small binary patch can unpack to any size.
-const MAX_GIT_MEMORY_BYTES: u64 = 512 << 20;
-
-/// The changes, ready for `git apply` on the base commit.
-pub fn render(tree: &Worktree) -> Result<Vec<u8>> {
-    between(&tree.pristine(), tree)
-}
-
-/// The patch from one tree to another of the same base. It is always UTF-8, so that JSON can carry it.
-pub fn between(old: &Worktree, new: &Worktree) -> Result<Vec<u8>> {
-    let written = |as_binary| {
-        let mut patch = Vec::new();
-        for_each_line(old, new, as_binary, |origin, content| {
-            patch.extend(matches!(origin, '+' | '-' | ' ').then_some(origin as u8));
-            patch.extend(content);
-        })
-        .map(|()| patch)
-    };
-    written(false)
-        .and_then(|text| if str::from_utf8(&text).is_ok() { Ok(text) } else { written(true) })
-}
-
-/// How many lines the changes add and remove.
-pub fn changed_lines(tree: &Worktree) -> Result<usize> {
-    let mut lines = 0;
-    for_each_line(&tree.pristine(), tree, false, |origin, _| {
-        lines += usize::from(matches!(origin, '+' | '-'))
-    })?;
-    Ok(lines)
-}
-
-fn for_each_line(
-    old: &Worktree,
-    new: &Worktree,
-    as_binary: bool,
-    mut visit: impl FnMut(char, &[u8]),
-) -> Result<()> {
-    let objects = Odb::new()?;
-    objects.add_new_mempack_backend(1)?;
-    let repository = Repository::from_odb(objects)?;
-    let paths: BTreeSet<_> = old.changes().keys().chain(new.changes().keys()).collect();
-    // One flat tree, written directly: libgit2's builders refuse some names that an agent can use.
-    let snapshot = |side: &Worktree| -> Result<git2::Tree> {
-        let mut entries = Vec::new();
-        for (path, file) in paths.iter().filter_map(|path| Some((path, side.get(path)?))) {
-            let mode = match file.kind {
-                Kind::Plain => "100644",
-                Kind::Executable => "100755",
-                Kind::Symlink => "120000",
-                Kind::Submodule => continue,
-            };
-            entries.extend(format!("{mode} {path}\0").bytes());
-            entries.extend(repository.blob(file.bytes)?.as_bytes());
-        }
-        Ok(repository.find_tree(repository.odb()?.write(ObjectType::Tree, &entries)?)?)
-    };
-    let (old, new) = (snapshot(old)?, snapshot(new)?);
-    let diff = repository.diff_tree_to_tree(
-        Some(&old),
-        Some(&new),
-        Some(DiffOptions::new().show_binary(true).force_binary(as_binary)),
-    )?;
-    Ok(diff.print(DiffFormat::Patch, |_, _, line| {
-        visit(line.origin(), line.content());
-        true
-    })?)
-}
+const MAX_GIT_MEMORY_BYTES: u64 = 1 << 30;
 
 /// Applies one patch for each bug in turn, or says which does not apply, as `bug N does not…`.
 pub fn stack<'a>(
@@ -90,7 +27,7 @@ pub fn stack<'a>(
     cache: &Cache,
 ) -> Result<Result<Worktree, String>> {
     for (number, patch) in (1..).zip(patches) {
-        match apply(&tree, patch, cache.scratch()?.path())? {
+        match apply(&tree, patch, cache)? {
             Ok(patched) => tree = patched,
             Err(cause) => return Ok(Err(format!("bug {number} does not apply: {cause}"))),
         }
@@ -98,34 +35,33 @@ pub fn stack<'a>(
     Ok(Ok(tree))
 }
 
-/// `base` with the patch applied by git itself, or why it cannot be. `folder` must be empty.
-pub fn apply(base: &Worktree, patch: &str, folder: &Path) -> Result<Result<Worktree, String>> {
+/// git never ends a header line with CRLF, so there the whole patch was saved that way.
+pub fn with_plain_line_ends(patch: &str) -> Cow<'_, str> {
+    let is_header = |line: &&str| line.starts_with("--- ") || line.starts_with("diff --git ");
+    match patch.split('\n').find(is_header) {
+        Some(header) if header.ends_with('\r') => patch.replace("\r\n", "\n").into(),
+        _ => patch.into(),
+    }
+}
+
+/// `base` with the patch applied, or why it cannot be.
+pub fn apply(base: &Worktree, patch: &str, cache: &Cache) -> Result<Result<Worktree, String>> {
     let mut tree = base.clone();
-    if patch.trim().is_empty() {
-        return Ok(Ok(tree));
-    } else if patch.len() > MAX_PATCH_BYTES {
+    if patch.len() > MAX_PATCH_BYTES {
         return Ok(Err(format!("it is larger than the limit of {} MB", MAX_PATCH_BYTES >> 20)));
     }
-    // git never ends a header line with CRLF, so there the whole patch was saved that way.
-    let header =
-        patch.split('\n').find(|line| line.starts_with("--- ") || line.starts_with("diff --git "));
-    let patch = if header.is_some_and(|line| line.ends_with('\r')) {
-        &patch.replace("\r\n", "\n")
-    } else {
-        patch
-    };
-    // Without --binary, git names a binary file and gives none of its bytes. That is usually a build's
-    // leftover, and must not cost the rest of the patch.
-    let parts = patch.split("\ndiff --git ").enumerate().filter(|(_, part)| {
-        !part.lines().any(|line| line.starts_with("Binary files ") && line.ends_with(" differ"))
-    });
-    let patch: String = parts
-        .map(|(index, part)| format!("{}{part}", if index > 0 { "\ndiff --git " } else { "" }))
-        .collect();
-    fs::write(
-        folder.join("patch"),
-        format!("{patch}{}", if patch.ends_with('\n') { "" } else { "\n" }),
-    )?;
+    // A binary file without its content is usually a build's leftover, and must not cost the rest.
+    let patch = with_plain_line_ends(patch);
+    let sections = sections::split(&patch).into_iter().filter(|section| !section.lacks_content);
+    let mut patch: String = sections.map(|section| section.text).collect();
+    if patch.trim().is_empty() {
+        return Ok(Ok(tree));
+    } else if !patch.ends_with('\n') {
+        patch.push('\n');
+    }
+    let scratch = cache.scratch()?;
+    let folder = scratch.path();
+    fs::write(folder.join("patch"), patch)?;
     let mut writer = BaseWriter::new(folder)?;
 
     // Only the files that the patch names are laid out. Read in reverse, it names their old paths.
@@ -163,11 +99,6 @@ pub fn apply(base: &Worktree, patch: &str, folder: &Path) -> Result<Result<Workt
     let (deleted, written): (Vec<_>, Vec<_>) =
         results.into_iter().partition(|(file, _)| file.is_none());
     for (file, path) in deleted.into_iter().chain(written) {
-        if let Some(Err(error)) =
-            file.as_ref().map(|file| tree.check_write(&path, file.bytes.len()))
-        {
-            return Ok(Err(error.to_string()));
-        }
         tree.set(path, file);
     }
     Ok(Ok(tree))
@@ -181,7 +112,8 @@ fn git_apply(folder: &Path, options: &[&str]) -> Result<Result<Vec<u8>, String>>
     .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
     .env("GIT_CONFIG_NOSYSTEM", "1")
     .env("GIT_CEILING_DIRECTORIES", folder)
-    .args(["apply", "--whitespace=nowarn"])
+    // An agent may use names that only Windows would take for git's own folder.
+    .args(["-c", "core.protectNTFS=false", "apply", "--whitespace=nowarn"])
     .args(options)
     .arg("../patch")
     .output()
