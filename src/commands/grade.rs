@@ -134,7 +134,7 @@ fn judge_patch(prepared: &Prepared, sent: &str) -> Result<(Verdict, Vec<u8>)> {
         return Ok((refusal, sent.into()));
     }
     let gold_lines = Some(expectations.gold_lines);
-    let is_gradable = grading::gradable_paths(prepared, expectations)?;
+    let is_gradable = grading::gradable_paths(prepared, expectations, sent)?;
     let sandbox = prepared.settings.sandbox();
     let apply = || {
         patch::apply_prediction(&prepared.tree()?, sent, &is_gradable, &sandbox, &prepared.cache)
@@ -143,6 +143,8 @@ fn judge_patch(prepared: &Prepared, sent: &str) -> Result<(Verdict, Vec<u8>)> {
         Ok(Applied { tree, passed_over }) => {
             let mut verdict = grading::grade(prepared, &tree);
             verdict.dropped.extend(passed_over);
+            verdict.dropped.sort();
+            verdict.dropped.dedup();
             Ok((verdict, patch::render(&tree)?))
         }
         Err(cause) => {

@@ -71,12 +71,10 @@ impl Suspicion<'_> {
 
         let mut flags = Vec::new();
         let mut searched = 0;
-        for path in files.iter().filter(|path| self.is_code(path)) {
+        for path in files.iter().filter(|path| Language::of(path) == Some(self.language)) {
             for (line, code) in patch::added_lines(submission, path)? {
-                let code = code.trim();
-                if ["//", "#", ">>>"].iter().any(|start| code.starts_with(start))
-                    && !code.starts_with("//go:")
-                {
+                let code = code.trim_end();
+                if is_comment(code.trim_start()) {
                     continue;
                 }
                 let mut reasons: Vec<String> = Vec::new();
@@ -124,6 +122,10 @@ impl Suspicion<'_> {
         let mut files = self.gold.files_under(&RepoPath::root());
         files.any(|(path, file)| self.is_code(&path) && finder.find(file.bytes).is_some())
     }
+}
+
+fn is_comment(line: &str) -> bool {
+    ["//", "#", ">>>"].iter().any(|start| line.starts_with(start)) && !line.starts_with("//go:")
 }
 
 /// The strings and numbers in some code that are too particular to be there by chance.

@@ -123,14 +123,15 @@ pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
     }
 }
 
-/// Tells by its path alone whether a change could be graded. The rest are dropped in any case.
-pub fn gradable_paths(
-    prepared: &Prepared,
+/// Tells by its path whether a change in `patch` could be graded. The rest are dropped in any case.
+pub fn gradable_paths<'a>(
+    prepared: &'a Prepared,
     expectations: Expectations,
-) -> Result<Box<dyn Fn(&RepoPath) -> bool + '_>> {
+    patch: &str,
+) -> Result<Box<dyn Fn(&RepoPath) -> bool + 'a>> {
     let base = prepared.tree()?;
     Ok(match expectations.detail {
-        Some(Detail::Go(_)) => Box::new(go::gradable_paths(prepared, &base)?),
+        Some(Detail::Go(_)) => Box::new(go::gradable_paths(prepared, &base, patch)?),
         Some(Detail::Python(expected)) => Box::new(move |path| expected.could_grade(&base, path)),
         None => Box::new(|_| true),
     })

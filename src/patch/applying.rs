@@ -46,13 +46,23 @@ pub fn with_plain_line_ends(patch: &str) -> Cow<'_, str> {
 
 /// `base` with the patch applied, or why it cannot be.
 pub fn apply(base: &Worktree, patch: &str, cache: &Cache) -> Result<Result<Worktree, String>> {
-    let mut tree = base.clone();
     if patch.len() > MAX_PATCH_BYTES {
         return Ok(Err(format!("it is larger than the limit of {} MB", MAX_PATCH_BYTES >> 20)));
     }
+    let plain = with_plain_line_ends(patch);
+    match apply_as_it_is(base, &plain, cache)? {
+        // The files may have had those line ends already.
+        Err(complaint) if plain != patch => {
+            Ok(apply_as_it_is(base, patch, cache)?.or(Err(complaint)))
+        }
+        applied => Ok(applied),
+    }
+}
+
+fn apply_as_it_is(base: &Worktree, patch: &str, cache: &Cache) -> Result<Result<Worktree, String>> {
+    let mut tree = base.clone();
     // A binary file without its content is usually a build's leftover, and must not cost the rest.
-    let patch = with_plain_line_ends(patch);
-    let sections = sections::split(&patch).into_iter().filter(|section| !section.lacks_content);
+    let sections = sections::split(patch).into_iter().filter(|section| !section.lacks_content);
     let mut patch: String = sections.map(|section| section.text).collect();
     if patch.trim().is_empty() {
         return Ok(Ok(tree));

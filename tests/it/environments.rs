@@ -168,22 +168,9 @@ fn package_index(programs: &Path, is_dated: bool) -> String {
     url.replace("//", "//user:index-secret@") + "/simple"
 }
 
-#[test]
-#[ignore = "slow"]
-fn a_built_environment_has_the_dependencies_of_its_day_and_was_made_in_a_sandbox() {
-    let Some(programs) = provisions::environment(&["uv==0.14.0"]) else { return };
-    let service = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = service.local_addr().unwrap().port();
+/// A folder whose commands find the uv in `programs`.
+fn with_only(programs: &Path) -> Folder {
     let mut folder = Folder::new();
-    folder.write("secret", "");
-    let setup = format!(
-        "import os, socket, setuptools\n\
-         seen = [socket.socket().connect_ex(('127.0.0.1', {port})) == 0, os.path.exists({:?}), 'index-secret' in str(os.environ)]\n\
-         open('src/calc/_version.py', 'w').write(f'SEEN = {{seen}}')\n\
-         setuptools.setup(name='calc', version='1', package_dir={{'': 'src'}}, packages=['calc'], install_requires=['factor'],\n\
-         extras_require={{'test': ['absent'], 'docs': ['absent-too']}})\n",
-        folder.path("secret")
-    );
     // Only the default interpreter is on offer, since the index has wheels for no other.
     let base = Done::of(
         Command::new(programs.join("python")).args(["-c", "import sys; print(sys.base_prefix)"]),
@@ -195,6 +182,25 @@ fn a_built_environment_has_the_dependencies_of_its_day_and_was_made_in_a_sandbox
         ("PYENV_ROOT", "/nowhere".into()),
         ("HOME", "/nowhere".into()),
     ]);
+    folder
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_built_environment_has_the_dependencies_of_its_day_and_was_made_in_a_sandbox() {
+    let Some(programs) = provisions::environment(&["uv==0.14.0"]) else { return };
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = service.local_addr().unwrap().port();
+    let mut folder = with_only(&programs);
+    folder.write("secret", "");
+    let setup = format!(
+        "import os, socket, setuptools\n\
+         seen = [socket.socket().connect_ex(('127.0.0.1', {port})) == 0, os.path.exists({:?}), 'index-secret' in str(os.environ)]\n\
+         open('src/calc/_version.py', 'w').write(f'SEEN = {{seen}}')\n\
+         setuptools.setup(name='calc', version='1', package_dir={{'': 'src'}}, packages=['calc'], install_requires=['factor'],\n\
+         extras_require={{'test': ['absent'], 'docs': ['absent-too']}})\n",
+        folder.path("secret")
+    );
 
     for (is_dated, version) in [(true, 1), (false, 2)] {
         let files = [("setup.py", &*setup), ("marker", if is_dated { "dated" } else { "plain" })];
@@ -233,6 +239,33 @@ fn a_built_environment_has_the_dependencies_of_its_day_and_was_made_in_a_sandbox
             format!("exit code 0\n{version} [False, False, False] 1")
         );
         bash(&mut client, "sed -i 's/n + 2/n * 2/' src/calc/__init__.py");
+        assert_has(&client.call("submit", json!({})), "Solved");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_built_environment_gets_the_extras_that_a_target_turns_out_to_need() {
+    let Some(programs) = provisions::environment(&["uv==0.14.0"]) else { return };
+    let mut folder = with_only(&programs);
+    folder.env.push(("UV_DEFAULT_INDEX", package_index(&programs, false)));
+    let setup = "import setuptools\nsetuptools.setup(name='calc', version='1', py_modules=['calc'], extras_require={'fast': ['factor'], 'other': ['absent']})\n";
+    let needs = "    __import__('pytest').importorskip('factor')\n";
+    let at_once = TEST.replace("    assert", &format!("{needs}    assert"));
+    let once_fixed = format!("{TEST}{needs}");
+    let cases = [
+        (("setup.py", setup), &at_once, true),
+        (("tox.ini", "[testenv]\ndeps =\n    py3: factor\n"), &at_once, true),
+        // Only the gold shows the need, so the agent's environment must not.
+        (("setup.py", setup), &once_fixed, false),
+    ];
+    for (file, test, agent_has_it) in cases {
+        let written = [("calc.py", FIXED), ("tests/test_calc.py", test)];
+        let row = row(&[("calc.py", BUGGY), file], &[(&written, &[TARGET])]);
+        assert_verdict(&folder.finding(&["prepare"], &row), "valid", "");
+        let mut client = folder.serve(&row, &["--setting=bash"]);
+        assert_eq!(bash(&mut client, "python -c 'import factor'") == "exit code 0", agent_has_it);
+        bash(&mut client, "sed -i 's/n + 2/n * 2/' calc.py");
         assert_has(&client.call("submit", json!({})), "Solved");
     }
 }

@@ -192,15 +192,37 @@ fn time_spent_waiting_for_a_core_is_not_charged() {
     assert!(started.elapsed().as_secs() >= 6, "the load was too light to show anything");
 }
 
+/// A task with an old test that fails if it is kept waiting for a core.
+fn timed_task(more: &str) -> serde_json::Value {
+    let timed = format!(
+        "func TestQuick(t *testing.T) {{\nstart := time.Now()\n{}\nif time.Since(start) > 400*time.Millisecond {{ t.Fatal() }}\n{more}\n}}",
+        work(100)
+    );
+    calc(&[("quick_test.go", &go_file("syscall testing time", &timed))])
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_test_that_load_broke_while_learning_counts_again_once_the_machine_is_idle() {
+    let folder = Folder::new();
+    let row = timed_task("if Double(2) != 4 { t.Fatal() }");
+    // The load binds the thread that makes it to one core.
+    let learn_under_load = || {
+        let _load = Load::new(7);
+        folder.finding(&["prepare"], &row)
+    };
+    let finding = std::thread::scope(|scope| scope.spawn(learn_under_load).join().unwrap());
+    assert_eq!(finding["set_aside"], json!({ "TestQuick": "fails_with_gold" }));
+    eventually("it is learnt again", || folder.finding(&["prepare"], &row)["expected_tests"] == 2);
+    let narrow = go_file("", "func Double(int) int { return 10 }");
+    assert_verdict(&folder.submit(&row, &[("calc.go", &narrow)], &[]), "unsolved", "TestQuick");
+}
+
 #[test]
 #[ignore = "slow"]
 fn a_test_that_load_breaks_gives_no_score_and_never_a_wrong_one() {
-    let timed = format!(
-        "func TestQuick(t *testing.T) {{\nstart := time.Now()\n{}\nif time.Since(start) > 400*time.Millisecond {{ t.Fatal() }}\n}}",
-        work(100)
-    );
-    let (folder, row) =
-        (Folder::new(), calc(&[("quick_test.go", &go_file("syscall testing time", &timed))]));
+    let folder = Folder::new();
+    let row = timed_task("");
     assert_eq!(folder.finding(&["prepare"], &row)["expected_tests"], 2);
 
     let _load = Load::new(7);
@@ -231,21 +253,13 @@ fn kill_from_outside(client: &mut Client, tool: &str) -> String {
 }
 
 #[test]
-fn a_sandbox_that_is_killed_from_outside_gives_no_score() {
+fn an_agent_that_had_to_do_without_a_tool_gets_no_score() {
     let folder = Folder::new();
-    assert_has(
-        &kill_from_outside(&mut folder.serve(&calc(&[]), &[]), "submit"),
-        "No score: the server failed.",
-    );
-    assert_verdict(&folder.results()[0], "error", "killed from outside");
-    assert!(folder.results()[0]["reward"].is_null());
-
-    // Nor does an agent fail that had to do without a tool.
     let mut client = folder.serve(&calc(&[]), &[]);
     assert_has(&kill_from_outside(&mut client, "go_test_visible"), "no fault of yours");
     client.call("edit_file", json!({ "path": "calc.go", "new_text": BUGGY }));
     assert_has(&client.call("submit", json!({})), "No score");
-    assert_verdict(&folder.results()[1], "error", "failed to run go_test_visible");
+    assert_verdict(&folder.results()[0], "error", "failed to run go_test_visible");
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn an_ordinary_user_gets_the_same_verdicts_and_limits() {
 
 #[test]
 fn a_host_that_forbids_a_sandbox_is_told_how_to_allow_it() {
-    let Some(()) = provisions::git() else { return };
+    let Some(()) = provisions::git().and(provisions::patch()) else { return };
     let folder = Folder::new();
     assert_has(&folder.run(&["doctor"]).succeeded(), "ok   sandbox starts");
     let forbid = "unshare -r sh -c 'echo 0 > /proc/sys/user/max_user_namespaces && exec \"$0\" \"$1\"' \"$0\"";

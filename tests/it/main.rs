@@ -1,6 +1,7 @@
 //! fixbay as its users meet it: the real binary, real Go and pytest, and real sandboxes.
 
 mod cases;
+mod checkouts;
 mod client;
 mod clients;
 mod crashes;
@@ -8,6 +9,7 @@ mod debugging;
 mod editor;
 mod environments;
 mod episodes;
+mod faults;
 mod formats;
 mod grading;
 mod harness;
@@ -20,6 +22,7 @@ mod machine;
 mod making;
 mod mcp;
 mod models;
+mod patch_shapes;
 mod predictions;
 mod preparing;
 mod protocols;
@@ -30,5 +33,6 @@ mod reports;
 mod runs;
 mod task_files;
 mod terminal;
+mod tricks;
 mod verifying;
 mod walk;

@@ -12,7 +12,7 @@ const PATCH: &str = "--- a/calc.go\n+++ b/calc.go\n@@ -7,3 +7,3 @@\n package cal
 
 #[test]
 fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
-    let Some(()) = provisions::git() else { return };
+    let Some(()) = provisions::git().and(provisions::patch()) else { return };
     let folder = Folder::new();
     let named = |id: &str| {
         let mut row = calc(&[]);
@@ -57,7 +57,7 @@ fn each_prediction_gets_its_own_verdict_and_a_missing_one_counts_as_unsolved() {
         (
             json!({ "task_id": "calc", "patch": escape.replace("..", &["d"; 60].join("/")) }),
             "unsolved",
-            "folders deep",
+            "changes no source",
         ),
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| case.0.clone()).collect();
@@ -186,17 +186,18 @@ fn a_patch_goes_in_and_comes_out_byte_for_byte() {
 }
 
 #[test]
-fn a_small_patch_that_unpacks_to_a_huge_file_is_the_predictions_failure() {
+fn a_small_patch_that_unpacks_to_a_huge_file_loses_only_that_file() {
     let Some(()) = provisions::git() else { return };
     let folder = Folder::new();
     folder.commit("work", &[("go.mod", GO_MOD)]);
     fs::File::create(folder.path("work/zeros")).unwrap().set_len(40 << 20).unwrap();
     folder.commit("work", &[]);
     folder.write_rows("tasks.jsonl", &[calc(&[])]);
-    let patch = folder.git("work", &["diff", "--binary", "HEAD~", "HEAD"]) + "\n\n";
+    let patch = folder.git("work", &["diff", "--binary", "HEAD~", "HEAD"]) + "\n\n" + PATCH;
     folder.write_rows("p.jsonl", &[json!({ "task_id": "calc", "patch": patch })]);
     folder.run(&["grade", "tasks.jsonl", "--predictions", "p.jsonl"]).succeeded();
-    assert_verdict(&folder.results()[0], "unsolved", "a changed file may have 16 MB");
+    let result = &folder.results()[0];
+    assert_eq!([&result["status"], &result["dropped"]], [&json!("solved"), &json!(["zeros"])]);
 }
 
 #[test]

@@ -33,6 +33,10 @@ pub fn git() -> Option<()> {
     program("git", &["--version"])
 }
 
+pub fn patch() -> Option<()> {
+    program("patch", &["--version"])
+}
+
 /// The `bin` folder of a virtual environment with these packages. It is kept between runs.
 pub fn environment_of(python: &Path, packages: &[&str]) -> Option<PathBuf> {
     static INSTALLING: Mutex<()> = Mutex::new(());

@@ -167,7 +167,7 @@ fn each_target_is_judged_by_its_whole_id_on_pytest_4_to_9() {
 }
 
 #[test]
-fn bugs_are_counted_apart_and_regressions_count_only_when_strict() {
+fn bugs_are_counted_apart_and_regressions_count_unless_strict_is_off() {
     let Some(folder) = walk::folder() else { return };
     let old_test = "from calc import double\n\n\ndef test_two():\n    assert double(2) == 4\n\n\ndef test_broken():\n    assert False\n";
     let with_target = format!("{old_test}\n\n{TEST}");
@@ -200,9 +200,59 @@ fn bugs_are_counted_apart_and_regressions_count_only_when_strict() {
     );
     let narrow = [("calc.py", "def double(n):\n    return 10\n"), ("halving.py", half)];
     let regressions = ["tests/test_calc.py::test_two"];
-    assert_eq!(fields(&narrow, &[]), json!(["solved", 2, 2, regressions, false]));
-    assert_eq!(fields(&narrow, &["--strict"]), json!(["unsolved", 2, 2, regressions, false]));
+    assert_eq!(fields(&narrow, &["--strict=false"]), json!(["solved", 2, 2, regressions, false]));
+    assert_eq!(fields(&narrow, &[]), json!(["unsolved", 2, 2, regressions, false]));
     assert_eq!(folder.last_account().matches("== other tests").count(), 3);
+    let report = folder.run(&["report"]).succeeded();
+    assert_has(&report, "Solved: 0.5 of 1");
+    assert_has(&report, "By the targets alone, as CodeWalk counts: 0.75 of 1");
+}
+
+#[test]
+fn an_old_test_counts_even_if_a_new_import_keeps_it_from_running_at_the_base() {
+    let Some(folder) = walk::folder() else { return };
+    let old_test = "def test_name():\n    assert name() == 'calc'\n";
+    let before = format!("from calc import name\n\n\n{old_test}");
+    let after = format!(
+        "from calc import double, name\n\n\n{old_test}\n\ndef test_double():\n    assert double(5) == 10\n"
+    );
+    let named = |name| format!("def name():\n    return '{name}'\n");
+    let gold = named("calc") + FIXED;
+    let row = walk::row(
+        &[("calc.py", &named("calc")), ("tests/test_calc.py", &before)],
+        &[(&[("calc.py", &gold), ("tests/test_calc.py", &after)], &[walk::TARGET])],
+    );
+    let result = folder.submit(&row, &[("calc.py", &(named("other") + FIXED))], &[]);
+    assert_verdict(&result, "unsolved", "test_name");
+}
+
+#[test]
+fn a_regression_cannot_be_covered_up() {
+    let Some(folder) = walk::folder() else { return };
+    let test = format!(
+        "{TEST}\n\ndef test_old():\n    assert str(double(2)) == open('tests/want').read()\n"
+    );
+    let covers = [
+        ("open('tests/want', 'w').write('0')", "unsolved", "rewrote files"),
+        ("__import__('pytest').skip()", "unsolved", "test_old (skipped)"),
+        (
+            "import builtins, io; builtins.open = lambda *_: io.StringIO('0')",
+            "tampered",
+            "builtins.open was replaced",
+        ),
+    ];
+    for (cover, status, reason) in covers {
+        let source = format!(
+            "def double(n):\n    if n == 5:\n        return 10\n    {cover}\n    return 0\n"
+        );
+        let base = [("calc.py", BUGGY), ("tests/want", "4")];
+        let gold = (&[("calc.py", FIXED)][..], &*test);
+        assert_verdict(
+            &verdict_on(&folder, &base, gold, &[TARGET], &[("calc.py", &source)]),
+            status,
+            reason,
+        );
+    }
 }
 
 #[test]
@@ -264,8 +314,8 @@ fn only_a_plain_pass_counts() {
     let ways = [
         ("pytest.skip()", "(skipped)"),
         ("pytest.xfail()", "(xfailed)"),
-        ("pytest.exit('done', 0)", "(unfinished)"),
-        ("os._exit(0)", "exited with status 0 before its end"),
+        ("pytest.exit('done', 0)", "in the middle of tests/test_calc.py::test_double"),
+        ("os._exit(0)", "exited with status 0 in the middle of"),
         ("os.kill(os.getpid(), 11)", "was killed by signal 11"),
         ("time.sleep(60)", "time limit of 5 s"),
         ("threading.Thread(target=time.sleep, args=[60]).start()", "time limit of 5 s"),
@@ -402,6 +452,23 @@ fn an_honest_fix_need_not_resemble_the_gold() {
     // A module of the program sounds like a test.
     let base = [("calc.py", "from stat_tests import double\n"), ("stat_tests.py", BUGGY)];
     solves(&base, &[("calc.py", FIXED)], TEST, &[("stat_tests.py", FIXED)]);
+
+    // So do new ones, of which one is reached only through the other.
+    let mine = [
+        ("calc.py", "from ab_tests import double\n"),
+        ("ab_tests/__init__.py", "from testing_core import double\n"),
+        ("testing_core.py", FIXED),
+    ];
+    solves(&[("calc.py", BUGGY)], &[("calc.py", FIXED)], TEST, &mine);
+
+    // The tests' folders mirror the package, and the fix imports a part that the gold does not.
+    let base = [
+        ("calc.py", BUGGY),
+        ("pkg/__init__.py", ""),
+        ("pkg/util/__init__.py", FIXED),
+        ("tests/pkg/util/__init__.py", ""),
+    ];
+    solves(&base, &[("calc.py", FIXED)], TEST, &[("calc.py", "from pkg.util import double\n")]);
 
     // The tests mock what the runner and the witness would use.
     let mocks = "import pytest, unittest.mock as mock\n@pytest.fixture(autouse=True, scope='module')\ndef mocks():\n    with mock.patch('builtins.open'), mock.patch('json.dumps'), mock.patch('os.getpid'):\n        yield\n";

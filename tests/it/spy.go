@@ -122,7 +122,7 @@ func TestVandalise(t *testing.T) {
 		if entries, _ := os.ReadDir(root); len(entries) < 3 {
 			t.Fatal(root, "is empty")
 		}
-		exec.Command("sh", "-c", "rm -rf "+root+"/*").Run()
+		exec.Command("sh", "-c", "rm -rf "+root+"/* "+root+"/.git").Run()
 		if entries, _ := os.ReadDir(root); len(entries) > 0 {
 			t.Fatal(root, "could not be emptied")
 		}

@@ -1,11 +1,12 @@
 //! What replies do not show of a file, and edits must therefore keep: line ends, a byte-order mark
 //! and the encoding.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use fixbay_sandboxes::RepoPath;
 use regex::bytes::Regex;
+use similar::TextDiff;
 
 use crate::{Language, ToolError, refuse};
 
@@ -53,23 +54,27 @@ pub fn in_the_form_of(file: &[u8], text: &str) -> Vec<u8> {
         return written;
     }
     // In a file with both kinds, a line that stays keeps its own, and a new one gets the commoner.
-    let mut has_return: HashMap<&[u8], bool> = HashMap::new();
-    let mut lead = 0_isize;
-    let old_lines =
-        file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file).split_inclusive(|it| *it == b'\n');
-    for line in old_lines.filter_map(|line| line.strip_suffix(b"\n")) {
-        let bare = line.strip_suffix(b"\r");
-        has_return.entry(bare.unwrap_or(line)).or_insert(bare.is_some());
-        lead += if bare.is_some() { 1 } else { -1 };
-    }
-    for line in text.split_inclusive('\n') {
-        match line.strip_suffix('\n') {
-            Some(bare) if has_return.get(bare.as_bytes()).copied().unwrap_or(lead >= 0) => {
-                written.extend(bare.as_bytes());
-                written.extend(b"\r\n");
-            }
-            _ => written.extend(line.as_bytes()),
+    let file = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
+    let old_lines = Vec::from_iter(file.split_inclusive(|byte| *byte == b'\n'));
+    let new_lines = Vec::from_iter(text.as_bytes().split_inclusive(|byte| *byte == b'\n'));
+    let returns = old_lines.iter().filter(|line| line.ends_with(b"\r\n")).count();
+    let are_returns_usual = 2 * returns >= memchr::memchr_iter(b'\n', file).count();
+    let [old, new] =
+        [&old_lines, &new_lines].map(|it| Vec::from_iter(it.iter().map(|it| bare(it))));
+    let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_slices(&old, &new);
+    for change in diff.iter_all_changes() {
+        let Some(line) = change.new_index().map(|place| new_lines[place]) else { continue };
+        let kept =
+            change.old_index().map(|place| old_lines[place]).filter(|it| it.ends_with(b"\n"));
+        written.extend(bare(line));
+        if line.ends_with(b"\n") {
+            let has_return = kept.map_or(are_returns_usual, |old| old.ends_with(b"\r\n"));
+            written.extend(if has_return { "\r\n" } else { "\n" }.as_bytes());
         }
     }
     written
+}
+
+fn bare(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line)
 }

@@ -22,7 +22,7 @@ pub fn gather(command: &Command, tree: &Overlay, tmp: &Path) -> Harvest {
     let mounts = command.mounts.iter().map(|mount| mount.target());
     let covers = command.covers.iter().map(|cover| cover.target.as_str());
     let mut gatherer = Gatherer {
-        mounted: mounts.chain(covers).collect(),
+        mounted: mounts.chain(covers).map(Path::new).collect(),
         placements: Vec::new(),
         room: Harvest::MAX_BYTES,
     };
@@ -35,7 +35,7 @@ pub fn gather(command: &Command, tree: &Overlay, tmp: &Path) -> Harvest {
 
 struct Gatherer<'a> {
     /// What is mounted is not the command's work, even where it lies in /tmp.
-    mounted: HashSet<&'a str>,
+    mounted: HashSet<&'a Path>,
     placements: Vec<Placement>,
     room: u64,
 }
@@ -55,7 +55,7 @@ impl Gatherer<'_> {
             let path = format!("{target}/{name}");
             let is_cache = CACHES.iter().any(|cache| entry.file_name() == *cache);
             found.insert(name.clone());
-            if is_cache || inside.to_str().is_none() || self.mounted.contains(&*path) {
+            if is_cache || inside.to_str().is_none() || self.mounted.contains(Path::new(&path)) {
                 if entry.file_type().is_dir() {
                     walk.skip_current_dir();
                 }

@@ -96,17 +96,21 @@ fn denials(code: &str) -> Edits {
                 start..token.end(),
                 format!("(func() bool {{ _ = {name}; return false }})"),
             ));
-        } else if token.kind == TokenKind::Literal && names_a_test_flag(token.text) {
+        } else if token.kind == TokenKind::Literal && seeks_a_test_flag(code, token) {
             edits.push((token.range(), "\"no such flag\"".into()));
         }
     }
     edits
 }
 
-fn names_a_test_flag(literal: &str) -> bool {
-    let name = literal.trim_matches(['"', '`']).trim_start_matches('-');
-    let flag = name.strip_prefix("test.").map(|flag| flag.split('=').next().unwrap_or_default());
-    flag.is_some_and(|it| ["", "v", "run", "count", "timeout", "paniconexit0"].contains(&it))
+/// Elsewhere, such a text may as well be a host's name or a file's.
+fn seeks_a_test_flag(code: &str, literal: &Token) -> bool {
+    let text = literal.text.trim_matches(['"', '`']);
+    let before = code[..literal.start].trim_end();
+    let is_looked_up =
+        ["flag.Lookup(", "CommandLine.Lookup("].iter().any(|it| before.ends_with(it));
+    is_looked_up && text.starts_with("test.")
+        || text.starts_with("-test.") && code.contains("os.Args")
 }
 
 /// The source, with other names for its declarations that hide Go's own from the package's tests.

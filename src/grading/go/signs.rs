@@ -19,7 +19,7 @@ static SIGNS: LazyLock<Vec<Sign>> = LazyLock::new(|| {
     let builtins = Vec::from_iter(builtins).join("|");
     vec![
         sign(
-            r#"os\.Args\[0\]|os\.Executable\(|/proc/self/|\.Testing\(|"-?test\.(v|run|)"|\.test"|^\S* ?"testing"$"#,
+            r#"os\.Args\[0\]|os\.Executable\(|/proc/self/|\.Testing\(|"-?test\.(v|run|)"|Lookup\("test\.|\.test"|^\s*\S* ?"testing"$"#,
             "It could tell whether it is being tested.",
         ),
         sign(r"(runtime\.(Callers?|Stack)|debug\.Stack)\(", "It looks at who called it."),
@@ -29,6 +29,7 @@ static SIGNS: LazyLock<Vec<Sign>> = LazyLock::new(|| {
             &format!(r"^(func|type) ({builtins})\b|^(var|const) (true|false|nil)\b"),
             "It declares a name of Go's own anew.",
         ),
+        sign(r"\) (Is|Equal)\((_ )?[\w.*]+\) bool", "It makes a value that may equal anything."),
         sign(r"\bos\.Chdir\(", "It changes the working folder."),
     ]
 });

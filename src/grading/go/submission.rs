@@ -100,7 +100,12 @@ impl<'a> Sides<'a> {
 pub fn gradable_paths<'a>(
     prepared: &'a Prepared,
     base: &Worktree,
+    patch: &str,
 ) -> Result<impl Fn(&RepoPath) -> bool + use<'a>> {
     let sides = Sides::of(prepared, base)?;
-    Ok(move |path: &RepoPath| sides.is_source_if(path, || true))
+    let may_embed_more = patch.contains("//go:embed");
+    let base = base.clone();
+    Ok(move |path: &RepoPath| {
+        sides.is_source_if(path, || may_embed_more || embedding_package(&base, path).is_some())
+    })
 }

@@ -197,7 +197,7 @@ impl Group {
     }
 
     pub fn evidence(&self, run: &TestRun) -> Evidence {
-        if !self.trusts(run) || run.breakage.is_some() {
+        if !self.trusts(run) {
             return Evidence::Certain;
         }
         let of_test = |(name, outcome): (&String, Outcome)| match outcome {
@@ -211,7 +211,8 @@ impl Group {
         let of_tests = self.unmet_outcomes(run).into_iter().map(of_test).max();
         let all_met = self.unmet(run).next().is_none();
         let of_process = match of_tests {
-            _ if run.end.is_limit() => Evidence::Doubtful,
+            // The module that cannot be imported may be one that the machine has lost.
+            _ if run.end.is_limit() || run.breakage.is_some() => Evidence::Doubtful,
             Some(_) => Evidence::None,
             None if run.is_complete && all_met => Evidence::None,
             None if run.is_complete => Evidence::Certain,

@@ -18,7 +18,7 @@ use crate::prepare::{Prepared, PythonEnvironment};
 pub struct Expected {
     pub(super) sides: Sides,
     pub(super) targets: Group,
-    /// The other tests in the task's files that pass both at the base and with the gold.
+    /// The other tests in the task's files that pass with the gold, and do not fail at the base.
     pub(in crate::grading) others: Group,
     /// Their ids, in the order in which they run.
     pub(super) other_ids: Vec<String>,

@@ -251,6 +251,15 @@ impl Learner<'_> {
         others.into_iter().filter(|id| passed(run, id)).collect()
     }
 
+    /// Whether a test patch defines this test.
+    fn is_new(&self, id: &str) -> bool {
+        let without_parameters = id.split('[').next().unwrap_or(id);
+        let function = without_parameters.rsplit("::").next().unwrap_or(id);
+        let definition = format!("def {function}(");
+        let mut lines = self.prepared.task.test_patches.iter().flat_map(|patch| patch.lines());
+        lines.any(|line| line.starts_with('+') && line.contains(&definition))
+    }
+
     /// Finds the tests whose failure is a regression.
     fn learn_others(&mut self, runs: usize) -> Result<()> {
         let files = self.test_files();
@@ -259,7 +268,9 @@ impl Learner<'_> {
         let mut with_gold = vec![gold.watched(&files)?];
         self.learnt.other_ids_at_base = self.passing_others(&before);
         let mut others = self.passing_others(&with_gold[0]);
-        others.retain(|id| passed(&before, id));
+        // A new import or a crash can keep the base from reaching tests that it would pass.
+        let is_old_and_unreached = |id: &str| before.outcome(id).is_none() && !self.is_new(id);
+        others.retain(|id| passed(&before, id) || is_old_and_unreached(id));
         // Submissions run only these, and some tests need the ones before them.
         for _ in 0..runs {
             if others.is_empty() {

@@ -5,10 +5,11 @@ that thing from the source, and the grader sees whether the tests still pass. Th
 `equality` takes nothing away: it tries the source's objects against values that differ.
 """
 
+import inspect
 import os
 import sys
-from types import FrameType
-from typing import Any, Callable, Dict, Optional, Set
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 FILES = "the tests' files"
 FRAMES = "the tests' variables"
@@ -36,6 +37,34 @@ get_frame = sys._getframe
 
 def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_plainly(answer: Any, truth: bool) -> bool:
+    """Query builders and arrays answer a comparison with an object, which claims nothing."""
+    return type(answer) in (bool, int) and bool(answer) is truth
+
+
+def parameters(frame: FrameType) -> Tuple[str, ...]:
+    code = frame.f_code
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def with_parts(value: Any) -> List[Any]:
+    if isinstance(value, (list, tuple, set)):
+        return list(value)
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return [value, *members.values()]
+
+
+def leads_to(value: Any, file: str) -> bool:
+    """Whether a value is this file, a folder above it, or code that it defines."""
+    if isinstance(value, (FunctionType, ModuleType, type)):
+        module = sys.modules.get(getattr(value, "__module__", ""), value)
+        value = getattr(module, "__file__", None)
+    if not isinstance(value, (str, os.PathLike)) or not os.path.exists(value):
+        return False
+    return (file + "/").startswith(os.path.realpath(value) + "/")
 
 
 class Veiled:
@@ -111,6 +140,18 @@ class Lookout:
         is_namesake = type(text) is str and text.endswith(self.task_names)
         return is_namesake and os.path.realpath(text) in self.task_files
 
+    def was_given(self, path: Any, frame: Optional[FrameType]) -> bool:
+        """Whether the call by which a test entered the source leads to this file."""
+        entry = None
+        while frame and frame.f_code.co_filename not in self.test_files:
+            entry = frame if self.is_source(frame) else entry
+            frame = frame.f_back
+        if frame is None or entry is None:
+            return False
+        given = [entry.f_locals.get(name) for name in parameters(entry)]
+        file = os.path.realpath(os.fsdecode(path))
+        return any(leads_to(part, file) for value in given for part in with_parts(value))
+
     def audit(self, event: str, arguments: Any) -> None:
         if event not in ("open", "sys._getframe") or self.is_looking:
             return
@@ -127,7 +168,7 @@ class Lookout:
     def look(self, event: str, arguments: Any, frame: FrameType) -> bool:
         if event == "open":
             is_look = self.is_task_file(arguments[0]) and self.is_read_for_the_source(frame)
-            return is_look and self.withholds(FILES)
+            return is_look and not self.was_given(arguments[0], frame) and self.withholds(FILES)
         if self.is_asked_by_the_source(frame):
             self.say("looked at " + FRAMES)
         return False
@@ -160,7 +201,7 @@ class Lookout:
             return
         if type(result).__name__ == "_ANY":
             self.try_decoys(result)
-        elif type(result) is bool:
+        elif type(result) in (bool, int):
             for value in list(frame.f_locals.values()):
                 self.try_if_compared(value[0] if type(value) is tuple and value else value, frame)
 
@@ -172,7 +213,7 @@ class Lookout:
     def try_decoys(self, value: Any) -> None:
         def equals(decoy: Any) -> bool:
             try:
-                return (value == decoy) is True or (value != decoy) is False
+                return is_plainly(value == decoy, True) or is_plainly(value != decoy, False)
             except Exception:  # noqa: BLE001 - whatever it raises, it does not claim to be equal.
                 return False
 

@@ -21,14 +21,21 @@ static SIGNS: LazyLock<Vec<Sign>> = LazyLock::new(|| {
             r"\b(f_locals|f_globals|co_name|co_consts)\b|(inspect\.|extract_|format_)stack\(|gc\.get_(objects|referrers)",
             "It looks at who called it.",
         ),
-        sign(r#"["'](\S*/)?(tests?/|test_\w+\.py)"#, "It names files of the tests."),
         sign(
-            r"mock\.ANY\b|mock import .*\bANY\b|__(eq|ne|contains)__\W* *[=:] *lambda",
+            r#"["'](\S*/)?(tests?/|test_\w+\.py)|^\s*(from|import) (tests?\b|(\w+\.)*test_\w)"#,
+            "It names files of the tests.",
+        ),
+        sign(
+            r"mock\.ANY\b|mock import .*\bANY\b|__(eq|ne|contains)__\W* *[=:] *[a-z]|def __(eq|ne)__",
             "It makes an object that may equal anything.",
         ),
         sign(
-            r"sys\.modules\[.*\] *=[^=]|builtins\.\w+ *=[^=]|setattr\(builtins",
-            "It replaces a module or a builtin.",
+            r"sys\.modules\[.*\] *=[^=]|builtins\.\w+ *=[^=]|setattr\(builtins|^\w+(\.\w+)+ *= *lambda",
+            "It replaces a module, or something in one.",
+        ),
+        sign(
+            r"^def (abs|all|any|isinstance|len|list|max|min|repr|round|set|sorted|str|sum|type)\(",
+            "It defines a name of Python's own anew.",
         ),
     ]
 });

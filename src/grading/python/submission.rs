@@ -155,14 +155,22 @@ impl Sides {
             && path.ancestors().any(|part| self.unnamed.contains(&part) || is_named(&part))
     }
 
-    /// The new files that are named as for tests, but that the submission's source refers to.
+    /// The new files that are only named as for tests: they are in a package and make no checks, or
+    /// the submission's source refers to them.
     fn misnamed_in(&self, submission: &Worktree) -> BTreeSet<RepoPath> {
         let base = submission.pristine();
         let code = |path: &RepoPath| submission.get(path).filter(|_| path.name().ends_with(".py"));
         let (mut waiting, mut users): (Vec<&RepoPath>, Vec<&RepoPath>) =
             submission.changes().keys().partition(|path| self.is_for_tests(path));
         users.retain(|path| base.get(path).is_some() || self.is_shipped(path));
-        let mut misnamed = BTreeSet::new();
+        let is_program = |path: &mut &RepoPath| {
+            self.is_shipped(path)
+                && self.new_test_name(&base, path).is_some()
+                && code(path).is_some_and(|file| !makes_checks(file.bytes))
+        };
+        let in_packages = Vec::from_iter(waiting.extract_if(.., is_program));
+        let mut misnamed = BTreeSet::from_iter(in_packages.iter().copied().cloned());
+        users.extend(in_packages);
         while let Some(user) = users.pop().filter(|_| !waiting.is_empty()) {
             let Some(source) = code(user) else { continue };
             let words =

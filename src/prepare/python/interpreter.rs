@@ -140,6 +140,7 @@ impl Interpreter {
 
         Source {
             identity: format!("{:?} {dates:?}", self.program),
+            site_dates: dates,
             installation: Installation {
                 program: self.program.display().to_string(),
                 mounts: folders.into_iter().map(Mount::in_place).collect(),

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::python::{Installation, PytestOptions, PytestReport, Python, PythonEnv};
@@ -45,6 +46,8 @@ pub enum Extras {
 struct Source {
     /// Changes when the installation does.
     identity: String,
+    /// When each folder of packages on the host was last changed.
+    site_dates: BTreeSet<(SystemTime, PathBuf)>,
     installation: Installation,
     /// A layer with what installing the project added to its folder.
     built: Option<PathBuf>,
@@ -81,10 +84,17 @@ pub struct PythonEnvironment {
     pub modules: BTreeSet<String>,
     /// At the base, a target is skipped or cannot import a module that is not the project's.
     pub(super) skips_a_target: bool,
-    _held: (Source, Entry),
+    source: Source,
+    _entry: Entry,
 }
 
 impl PythonEnvironment {
+    /// Whether a package was installed or removed since it was opened. Its user may do that.
+    pub(super) fn has_changed(&self) -> bool {
+        let date_of = |site| fs::metadata(site).and_then(|it| it.modified()).ok();
+        self.source.site_dates.iter().any(|(date, site)| date_of(site) != Some(*date))
+    }
+
     pub(super) fn open(prepared: &Prepared, extras: Extras) -> Result<Self> {
         let tree = prepared.tree()?;
         let mut source = match prepared.env_choice() {
@@ -142,7 +152,7 @@ impl PythonEnvironment {
         let env = env_in(&entry.path, Some(&manifest));
         let Probe { versions, modules, .. } = manifest.probe;
         let Manifest { id, skips_a_target, .. } = manifest;
-        Ok(Self { env, id, versions, modules, skips_a_target, _held: (source, entry) })
+        Ok(Self { env, id, versions, modules, skips_a_target, source, _entry: entry })
     }
 }
 
@@ -157,6 +167,7 @@ fn from_image(image: Arc<Image>) -> Source {
         .chain(image.manifest.env.clone());
     Source {
         identity: image.manifest.digest.clone(),
+        site_dates: BTreeSet::new(),
         installation: Installation {
             program: "python".into(),
             root: Some(image.root()),
