@@ -38,6 +38,7 @@ pub struct BadInput(pub String);
 
 fn main() -> ExitCode {
     fixbay_sandboxes::enter_if_helper();
+    fixbay_sandboxes::claim_delegated_cgroup();
     // Sandboxes must be able to read what is cached. The cache and the episodes are closed to
     // other users at their roots.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));

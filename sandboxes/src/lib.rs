@@ -23,6 +23,7 @@ pub use command::{
     Captured, Command, Cover, End, Finished, Harvest, Limits, Mount, Placement, Stream,
 };
 pub use excerpt::Excerpt;
+pub use linux::cgroup::claim_delegated_cgroup;
 pub use linux::{SandboxError, enter_if_helper};
 pub use path::{PathError, RepoPath};
 pub use sandbox::Sandbox;

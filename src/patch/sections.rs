@@ -45,7 +45,8 @@ impl Section<'_> {
         } else if let Some(name) = after(&["--- ", "+++ "]) {
             let name = name.split('\t').next().unwrap_or_default();
             // A copy's source stays as it is, and the header has already named the rest.
-            if name != "/dev/null" && !(self.is_from_git && !self.names.is_empty()) {
+            let is_named = self.is_from_git && !self.names.is_empty();
+            if name != "/dev/null" && !is_named {
                 self.add(Some(without_prefix(unquoted(name))));
             }
         } else if let Some(name) = after(&["rename from ", "rename to ", "copy to "]) {

@@ -25,9 +25,12 @@ pub struct Hierarchy {
     pids: bool,
 }
 
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
 /// The usable hierarchies: version 2 first, then version 1 for the controllers that it lacks.
 pub fn find() -> Vec<Hierarchy> {
-    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let (memberships, mounts) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
     let own = |controller| own_group(&memberships, &mounts, controller);
     let unified = own("").and_then(|own| unified_hierarchy(&own));
@@ -58,15 +61,21 @@ fn own_group(memberships: &str, mounts: &str, controller: &str) -> Option<PathBu
     })
 }
 
+/// A version 2 group that holds processes cannot give controllers to children. So if this program
+/// was handed a group of its own, it moves into a child. Call this before starting any process.
+pub fn claim_delegated_cgroup() {
+    let Some(own) = own_group(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"), "") else {
+        return;
+    };
+    if is_delegated(&own) && holds_only_this_process(&own) {
+        // The watchdog serves where this fails.
+        let _ = move_into_leaf(&own);
+    }
+}
+
 /// Groups are only ever made inside fixbay's own, so that every limit set on fixbay binds them too.
-/// A version 2 group that holds processes cannot give controllers to children. So where the group
-/// was handed to fixbay, it first moves into a child.
 fn unified_hierarchy(own: &Path) -> Option<Hierarchy> {
     let folder = if own.ends_with(LEAF) { own.parent()? } else { own };
-    if is_delegated(folder) && holds_only_this_process(folder) {
-        // The watchdog serves where this fails.
-        let _ = move_into_leaf(folder);
-    }
     let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).ok()?;
     let is_enabled = |name| enabled.split_whitespace().any(|it| it == name);
     let (memory, pids) = (is_enabled("memory"), is_enabled("pids"));

@@ -49,6 +49,7 @@ pub fn watch(
 ) -> io::Result<Finished> {
     let exit = process::pidfd_open(child, PidfdFlags::empty())?;
     let mut meter = Meter::new()?;
+    let kills_before = groups.memory().is_none().then(kills_for_memory);
     let mut tick = FIRST_TICK;
     let end = loop {
         let mut events = [PollFd::new(&exit, PollFlags::IN), PollFd::new(socket, PollFlags::IN)];
@@ -73,8 +74,17 @@ pub fn watch(
     {
         let _ = rustix::event::poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&DUMP_TIME));
     }
-    let interrupted = meter.was_suspended || groups.memory() == Some(Memory::HostRanOut);
+    let host_ran_out = match kills_before {
+        Some(before) => !end.is_success() && kills_for_memory() > before,
+        None => groups.memory() == Some(Memory::HostRanOut),
+    };
+    let interrupted = meter.was_suspended || host_ran_out;
     Ok(Finished { starved: meter.starved, interrupted, ..end.into() })
+}
+
+/// How many processes the kernel has killed on the whole machine. Without a cgroup nothing says whose.
+fn kills_for_memory() -> u64 {
+    field(&fs::read_to_string("/proc/vmstat").unwrap_or_default(), "oom_kill ")
 }
 
 /// Collects the orphans that have ended, and says how `child` did if it is among them.

@@ -46,7 +46,9 @@ def is_plainly(answer: Any, truth: bool) -> bool:
 
 def parameters(frame: FrameType) -> Tuple[str, ...]:
     code = frame.f_code
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(
+        code.co_flags & inspect.CO_VARKEYWORDS
+    )
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
@@ -76,7 +78,7 @@ class Veiled:
 
     # `inspect` accepts nothing but frames.
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return FrameType
 
     def __getattr__(self, name: str) -> Any:
