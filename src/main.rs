@@ -45,6 +45,7 @@ fn main() -> ExitCode {
     let level = std::env::var("FIXBAY_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .log_internal_errors(false)
         .with_max_level(level.unwrap_or(tracing::Level::ERROR))
         .init();
 

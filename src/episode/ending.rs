@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::ahead::{Finished, Job};
 use super::log::{Record, Writes};
+use super::state::DAMAGED_CACHE;
 use super::state::{Locked, State};
 use super::{Description, Episode, Reply, call_record, trajectory};
 use crate::cache::{self, Shelf};
@@ -44,7 +45,7 @@ impl Episode {
         self.end_if_spent(&mut locked)?;
         match locked.state.ending {
             Some(_) => Ok(()),
-            None => locked.commit(&Record::End { how }),
+            None => self.log_end(&mut locked, how),
         }
     }
 
@@ -70,9 +71,18 @@ impl Episode {
         }
     }
 
+    /// An agent that changed nothing may have been given damaged files, which no grading would show.
+    pub(super) fn log_end(&self, locked: &mut Locked, how: Ending) -> Result<()> {
+        let is_fruitless = locked.state.calls > 0 && locked.state.tree.changes().is_empty();
+        if is_fruitless && self.prepared.repair()? != self.repairs_at_start {
+            locked.commit(&Record::Fault { tool: DAMAGED_CACHE.into() })?;
+        }
+        locked.commit(&Record::End { how })
+    }
+
     pub(super) fn end_if_spent(&self, locked: &mut Locked) -> Result<()> {
         match self.spent(&locked.state).filter(|_| locked.state.ending.is_none()) {
-            Some(how) => locked.commit(&Record::End { how }),
+            Some(how) => self.log_end(locked, how),
             None => Ok(()),
         }
     }

@@ -76,6 +76,7 @@ pub struct Episode {
     state: OnceLock<Mutex<State>>,
     /// Apart from the state, so that it can be read while a call is running.
     tally: Mutex<Tally>,
+    repairs_at_start: u32,
 }
 
 impl Episode {
@@ -112,6 +113,7 @@ impl Episode {
     fn new(prepared: Arc<Prepared>, folder: AttemptFolder, description: Description) -> Self {
         let brief = prepared.task.brief(description.rules.setting);
         Self {
+            repairs_at_start: prepared.repairs(),
             prepared,
             folder,
             brief,
@@ -229,15 +231,20 @@ impl Episode {
 
     /// Makes one call. An error means that fixbay failed, and that the call had no effect.
     pub fn call(&self, name: &str, arguments: Arguments, cancel: &Cancel) -> Result<Reply> {
-        self.try_call(name, arguments, cancel, |_| ()).inspect_err(|error| {
-            if !matches!(error.downcast_ref(), Some(SandboxError::Cancelled))
-                && let Ok(mut locked) = self.lock()
-                && locked.state.ending.is_none()
-            {
-                // What failed the call may fail this too, and the caller reports the first error.
-                let _ = locked.commit(&Record::Fault { tool: name.into() });
-            }
-        })
+        let is_fault = |result: &Result<Reply>| {
+            let error = result.as_ref().err();
+            error.is_some_and(|it| !matches!(it.downcast_ref(), Some(SandboxError::Cancelled)))
+        };
+        let try_call = || self.try_call(name, arguments.clone(), cancel, |_| ());
+        let result = self.prepared.despite_damage(try_call, is_fault);
+        if is_fault(&result)
+            && let Ok(mut locked) = self.lock()
+            && locked.state.ending.is_none()
+        {
+            // What failed the call may fail this too, and the caller reports the first error.
+            let _ = locked.commit(&Record::Fault { tool: name.into() });
+        }
+        result
     }
 
     /// `amend` sees the record of a call that ran, before it is logged.
@@ -282,7 +289,7 @@ impl Episode {
                 Writes::between((&locked.state.tree, &locked.state.leftovers), (tree, leftovers))
             }
             Effect::Submit => {
-                locked.commit(&Record::End { how: Ending::Submitted })?;
+                self.log_end(&mut locked, Ending::Submitted)?;
                 return self.reply_with_verdict(&mut locked, name, arguments, true);
             }
         };

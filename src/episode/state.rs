@@ -14,6 +14,9 @@ use super::{Clock, Tally};
 use crate::durable::Lines;
 use crate::results::{Effort, Ending, Usage};
 
+/// Stands for the tool in a fault that no later call can make good.
+pub const DAMAGED_CACHE: &str = "cache";
+
 #[derive(Clone)]
 pub struct State {
     pub tree: Worktree,
@@ -67,10 +70,10 @@ impl State {
     /// Why the agent did not have a fair try, if it did not.
     pub fn handicap(&self) -> Option<String> {
         let is_untouched = self.ending == Some(Ending::Expired) && self.calls == 0;
-        let fault = self
-            .failed_tools
-            .first()
-            .map(|tool| format!("The server failed to run {tool} for the agent."));
+        let fault = self.failed_tools.first().map(|tool| match tool.as_str() {
+            DAMAGED_CACHE => "The task's files were damaged while the agent worked.".into(),
+            tool => format!("The server failed to run {tool} for the agent."),
+        });
         fault.or(is_untouched.then(|| "No agent made a call.".into()))
     }
 

@@ -182,7 +182,7 @@ impl HeadStart {
     }
 }
 
-/// No score of 0 is given, and no error, until the task's files in the cache are known to be whole.
+/// No run of the tests gives a 0, or an error, until the task's files in the cache are known to be whole.
 pub fn try_grade(
     prepared: &Prepared,
     submission: &Worktree,

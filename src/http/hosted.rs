@@ -47,8 +47,8 @@ pub struct Open {
     last_used: Mutex<Duration>,
     /// How often it could not be closed, and when to try again.
     failures: Mutex<(u32, Duration)>,
-    /// Keeps a server that starts later from taking it for one that was left behind.
-    _attending: fs::File,
+    /// Keeps other servers from ending it. There is none if another server came first.
+    attending: Option<fs::File>,
     /// Held by whoever is grading or removing it.
     closing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -60,6 +60,10 @@ impl Open {
 
     pub fn touch(&self) {
         *self.last_used.lock() = time_awake();
+    }
+
+    fn is_another_servers(&self) -> bool {
+        self.attending.is_none() && self.server.episode.folder.is_attended()
     }
 
     /// Its agent may be reaching it through another server, which only the log shows.
@@ -108,14 +112,15 @@ impl Hosted {
     }
 
     fn hold(&self, episode: Episode, secret_hash: String) -> Result<Arc<Open>> {
-        let _attending = episode.folder.attend()?;
+        let is_first = !episode.folder.is_attended();
+        let attending = is_first.then(|| episode.folder.attend()).transpose()?;
         let (id, server) = (episode.folder.name(), Server::new(Arc::new(episode), self.call_limit));
         let open = Open {
             server,
             secret_hash,
             last_used: Mutex::new(time_awake()),
             failures: Mutex::default(),
-            _attending,
+            attending,
             closing: Arc::default(),
         };
         Ok(self.open.lock().entry(id).or_insert(Arc::new(open)).clone())
@@ -190,7 +195,7 @@ impl Hosted {
         .await?
     }
 
-    /// Grades what is spent or has been idle too long, and lets go of what has a verdict.
+    /// Grades what is spent or has been idle too long, and lets go of what is not this server's to end.
     pub fn tend(&self) {
         let mut all = self.open.lock();
         all.retain(|_, open| {
@@ -203,7 +208,7 @@ impl Hosted {
             let is_expired = self.idle_limit.is_some_and(|limit| open.has_been_idle_for(limit));
             if !is_over && !is_expired {
                 return true;
-            } else if episode.folder.is_graded() {
+            } else if episode.folder.is_graded() || open.is_another_servers() {
                 return false;
             } else if !episode.folder.path().exists() {
                 note(format!("fixbay: {} was moved or removed", episode.folder.path().display()));

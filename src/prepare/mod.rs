@@ -128,7 +128,8 @@ impl Prepared {
     pub fn repair(&self) -> Result<u32> {
         let _turn = self.repairing.lock();
         self.was_checked.store(true, Ordering::SeqCst);
-        let has_changed = self.python.made.lock().as_ref().is_some_and(|it| it.has_changed());
+        let python = self.python.made.lock().clone();
+        let has_changed = python.is_some_and(|it| it.has_changed());
         if !self.cache.check_used()? || has_changed {
             self.base.forget();
             self.history.forget();

@@ -82,9 +82,10 @@ fn environment_under_tmp() -> Option<(tempfile::TempDir, std::path::PathBuf)> {
 #[test]
 fn a_package_that_leaves_the_users_environment_costs_no_score() {
     let Some((home, venv)) = environment_under_tmp() else { return };
-    let installed = site_packages(&venv.join("bin")).join("needed.py");
+    let installed = site_packages(&venv.join("bin")).join("needed/part.py");
+    std::fs::create_dir(installed.parent().unwrap()).unwrap();
     std::fs::write(&installed, "").unwrap();
-    let test = format!("import needed\n{}", walk::TEST);
+    let test = format!("{}    import needed.part\n", walk::TEST);
     let written = [("calc.py", walk::FIXED), ("tests/test_calc.py", &test)];
     let row = walk::row(&[("calc.py", walk::BUGGY)], &[(&written, &[walk::TARGET])]);
     let folder = Folder::new();

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::client::{Client, memory_kb, text};
 use crate::harness::*;
 use crate::http_client::{Served, TOKEN};
+use crate::walk;
 
 fn fix() -> Value {
     json!({ "path": "calc.go", "new_text": FIXED })
@@ -139,12 +140,54 @@ fn a_damaged_cache_is_made_anew() {
 }
 
 #[test]
+fn damage_during_an_episode_is_not_the_agents() {
+    let folder = Folder::with_own_cache();
+    folder.finding(&["prepare"], &calc(&[]));
+    let mut client = folder.serve(&calc(&[]), &["--no-ahead"]);
+    client.call("go_build", json!({}));
+    host::remove_tree(&folder.cache.join("v1/bases")).unwrap();
+    assert_has(&client.call("go_build", json!({ "packages": ["."] })), "Build ok");
+
+    let mut client = folder.serve(&calc(&[]), &["--no-ahead", "--setting=bash"]);
+    client.call("bash", json!({ "command": "ls" }));
+    remove_from(&folder.cache, "bases", "tree/calc.go");
+    client.call("bash", json!({ "command": "sed -i 's/n + 2/n * 2/' calc.go" }));
+    for _ in 0..2 {
+        client.call("submit", json!({}));
+        assert_verdict(&folder.results().pop().unwrap(), "error", "were damaged");
+    }
+}
+
+#[test]
+fn an_old_test_that_is_killed_while_learning_still_counts() {
+    let Some(folder) = walk::folder() else { return };
+    let test = format!(
+        "import subprocess\n{}\n\ndef test_old():\n    subprocess.run(['sleep', '0.77'])\n    assert double(2) == 4\n",
+        walk::TEST
+    );
+    // A test of its own, so that no earlier run has learnt this task.
+    let test = format!("# {:?}\n{test}", folder.path(""));
+    let written = [("calc.py", walk::FIXED), ("tests/test_calc.py", &test)];
+    let row = walk::row(&[("calc.py", walk::BUGGY)], &[(&written, &[walk::TARGET])]);
+    let mut client = folder.serve(&row, &["--no-ahead"]);
+    client.call(
+        "edit_file",
+        json!({ "path": "calc.py", "new_text": "def double(n):\n    return 10\n" }),
+    );
+    let id = client.begin("tools/call", json!({ "name": "submit" }));
+    running(&client, "sleep\x000.77");
+    signal_all(&running(&client, "order.json"), Signal::KILL);
+    assert_has(&text(&client.wait(id).unwrap()), "Not solved");
+}
+
+#[test]
 fn a_closed_pipe_does_not_stop_the_work() {
     let folder = Folder::new();
     let mut grade = folder.command(&["grade", "--predictions=p.jsonl", "--jobs=1"]);
     folder.write_rows("p.jsonl", &vec![json!({ "task_id": "book", "patch": "" }); 5]);
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
+    grade.env("FIXBAY_LOG", "debug").stderr(writer.try_clone().unwrap());
     assert!(grade.stdout(writer.try_clone().unwrap()).status().unwrap().success());
     assert_eq!(folder.results().len(), 5);
 
@@ -165,6 +208,7 @@ fn a_second_server_leaves_the_first_ones_episodes_alone() {
     let (episode, url) = first.episode("calc");
     first.call(&url, "read_file", json!({ "path": "go.mod" }));
     let second = serve(&folder, &["--idle-timeout=1"]);
+    assert_eq!(second.control("GET", &episode, Value::Null)["calls"], 1);
     thread::sleep(Duration::from_secs(3));
     assert_has(&first.call(&url, "edit_file", fix()), "Edited");
     assert_eq!(second.control("GET", &episode, Value::Null)["calls"], 2);

@@ -11,7 +11,7 @@ use super::suite::{EXAMPLE, Suite, all_passed, as_try, passed, test_result, test
 use super::{Expected, Key};
 use crate::grading::expectations::Detail;
 use crate::grading::judge::{ExpectedTest, Group};
-use crate::grading::retries::Try;
+use crate::grading::retries::{self, Try};
 use crate::grading::verdict::sentence;
 use crate::grading::{Expectations, Gates, SetAside, Validity};
 use crate::prepare::Prepared;
@@ -238,17 +238,33 @@ impl Learner<'_> {
             .collect()
     }
 
-    /// The tests that pass in a run and are no targets. Notes if the machine may have failed another.
-    fn passing_others(&mut self, run: &PytestReport) -> Vec<String> {
+    /// The tests of a run that are no targets.
+    fn others_in(&self, run: &PytestReport) -> Vec<String> {
         let targets = &self.prepared.task.targets;
-        let others =
-            run.order.iter().filter(|id| !targets.iter().any(|target| selects(target, id)));
-        let others = Vec::from_iter(others.cloned());
-        let judged = test_run(run, &others);
-        let is_in_doubt =
-            judged.results.values().any(|result| judged.may_have_failed(result.outcome));
-        self.found.is_provisional |= is_in_doubt || !judged.is_complete && judged.was_disturbed();
-        others.into_iter().filter(|id| passed(run, id)).collect()
+        let is_target = |id: &String| targets.iter().any(|target| selects(target, id));
+        run.order.iter().filter(|id| !is_target(id)).cloned().collect()
+    }
+
+    /// Whether the machine may have kept one of them from passing.
+    fn leaves_doubt(&self, run: &PytestReport) -> bool {
+        let judged = test_run(run, &self.others_in(run));
+        let mut outcomes = judged.results.values().map(|result| result.outcome);
+        outcomes.any(|outcome| judged.may_have_failed(outcome))
+            || !judged.is_complete && judged.was_disturbed()
+    }
+
+    /// Runs whole files, and again while that leaves doubt. A hang is not worth waiting for twice.
+    fn run_files(&self, suite: &Suite, files: &[String]) -> Result<PytestReport> {
+        let weigh = |run: &PytestReport| match self.leaves_doubt(run) {
+            true if run.end.is_limit() => Try::Failed,
+            true => Try::Excused,
+            false => Try::Passed,
+        };
+        retries::settled(|| suite.watched(files), weigh)
+    }
+
+    fn passing_others(&self, run: &PytestReport) -> Vec<String> {
+        self.others_in(run).into_iter().filter(|id| passed(run, id)).collect()
     }
 
     /// Whether a test patch defines this test.
@@ -264,8 +280,9 @@ impl Learner<'_> {
     fn learn_others(&mut self, runs: usize) -> Result<()> {
         let files = self.test_files();
         let gold = self.gold()?;
-        let before = self.base()?.watched(&files)?;
-        let mut with_gold = vec![gold.watched(&files)?];
+        let before = self.run_files(&self.base()?, &files)?;
+        let mut with_gold = vec![self.run_files(&gold, &files)?];
+        self.found.is_provisional |= self.leaves_doubt(&before) || self.leaves_doubt(&with_gold[0]);
         self.learnt.other_ids_at_base = self.passing_others(&before);
         let mut others = self.passing_others(&with_gold[0]);
         // A new import or a crash can keep the base from reaching tests that it would pass.
@@ -277,7 +294,7 @@ impl Learner<'_> {
                 return Ok(());
             }
             let run = gold.settled(&others)?;
-            self.passing_others(&run);
+            self.found.is_provisional |= self.leaves_doubt(&run);
             let unsteady = others.extract_if(.., |id| !passed(&run, id));
             self.found.set_aside.extend(unsteady.map(|id| (id, SetAside::Flaky)));
             with_gold.push(run);

@@ -10,6 +10,7 @@ use fixbay_sandboxes::{Mount, Sandbox, host};
 use serde::{Deserialize, Serialize};
 
 use super::Source;
+use super::packages::Packages;
 use crate::BadInput;
 
 /// fixbay's scripts need this much.
@@ -124,13 +125,10 @@ impl Interpreter {
             .flat_map(entries)
             .filter(is_python)
             .collect();
-        // Installing or removing a package changes the date of its folder.
         let sites = places
             .iter()
             .flat_map(|place| ["site-packages", "dist-packages"].map(|name| place.join(name)));
-        let dates: BTreeSet<_> = sites
-            .filter_map(|site| Some((fs::metadata(&site).ok()?.modified().ok()?, site)))
-            .collect();
+        let packages = Packages::in_folders(sites.collect());
 
         let programs = self.program.parent().unwrap_or(&self.prefix).display();
         let mut env = vec![("PATH".into(), format!("{programs}:/usr/bin:/bin"))];
@@ -139,8 +137,8 @@ impl Interpreter {
         );
 
         Source {
-            identity: format!("{:?} {dates:?}", self.program),
-            site_dates: dates,
+            identity: format!("{:?} {}", self.program, packages.digest),
+            packages,
             installation: Installation {
                 program: self.program.display().to_string(),
                 mounts: folders.into_iter().map(Mount::in_place).collect(),

@@ -5,13 +5,13 @@ mod building;
 mod copies;
 mod index;
 mod interpreter;
+mod packages;
 mod requirements;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use fixbay_sandboxes::python::{Installation, PytestOptions, PytestReport, Python, PythonEnv};
@@ -20,6 +20,7 @@ use fixbay_tools::python::{import_roots, top_level_modules};
 use serde::{Deserialize, Serialize};
 
 pub use self::interpreter::Interpreter;
+use self::packages::Packages;
 use super::image::Image;
 use super::{NotNow, Prepared, base};
 use crate::BadInput;
@@ -46,8 +47,7 @@ pub enum Extras {
 struct Source {
     /// Changes when the installation does.
     identity: String,
-    /// When each folder of packages on the host was last changed.
-    site_dates: BTreeSet<(SystemTime, PathBuf)>,
+    packages: Packages,
     installation: Installation,
     /// A layer with what installing the project added to its folder.
     built: Option<PathBuf>,
@@ -89,10 +89,8 @@ pub struct PythonEnvironment {
 }
 
 impl PythonEnvironment {
-    /// Whether a package was installed or removed since it was opened. Its user may do that.
     pub(super) fn has_changed(&self) -> bool {
-        let date_of = |site| fs::metadata(site).and_then(|it| it.modified()).ok();
-        self.source.site_dates.iter().any(|(date, site)| date_of(site) != Some(*date))
+        self.source.packages.have_changed()
     }
 
     pub(super) fn open(prepared: &Prepared, extras: Extras) -> Result<Self> {
@@ -167,7 +165,7 @@ fn from_image(image: Arc<Image>) -> Source {
         .chain(image.manifest.env.clone());
     Source {
         identity: image.manifest.digest.clone(),
-        site_dates: BTreeSet::new(),
+        packages: Packages::default(),
         installation: Installation {
             program: "python".into(),
             root: Some(image.root()),
