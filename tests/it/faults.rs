@@ -148,12 +148,15 @@ fn damage_during_an_episode_is_not_the_agents() {
     host::remove_tree(&folder.cache.join("v1/bases")).unwrap();
     assert_has(&client.call("go_build", json!({ "packages": ["."] })), "Build ok");
 
-    let mut client = folder.serve(&calc(&[]), &["--no-ahead", "--setting=bash"]);
-    client.call("bash", json!({ "command": "ls" }));
+    let episode = folder.run(&["start", "tasks.jsonl", "--setting=bash"]).succeeded();
+    let bash = |command: &str| {
+        folder.run(&["call", episode.trim(), "bash", &json!({ "command": command }).to_string()])
+    };
+    bash("ls").succeeded();
     remove_from(&folder.cache, "bases", "tree/calc.go");
-    client.call("bash", json!({ "command": "sed -i 's/n + 2/n * 2/' calc.go" }));
+    bash("sed -i 's/n + 2/n * 2/' calc.go").succeeded();
     for _ in 0..2 {
-        client.call("submit", json!({}));
+        folder.run(&["call", episode.trim(), "submit"]);
         assert_verdict(&folder.results().pop().unwrap(), "error", "were damaged");
     }
 }

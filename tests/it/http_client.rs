@@ -20,8 +20,9 @@ impl Served {
             BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let first = lines.next().unwrap();
         std::thread::spawn(move || lines.for_each(|line| eprintln!("{line}")));
-        let agent =
-            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        // The server may close a connection whose request it refused unread, so none is used twice.
+        let config = ureq::Agent::config_builder().max_idle_connections(0);
+        let agent = config.http_status_as_error(false).proxy(None).build().into();
         Self { process, url: first.strip_prefix("listening on ").expect(&first).into(), agent }
     }
 

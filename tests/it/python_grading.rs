@@ -151,7 +151,7 @@ fn each_target_is_judged_by_its_whole_id_on_pytest_4_to_9() {
         assert_verdict(
             &folder.submit(&row, &[("calc.py", &all_but(3))], &[]),
             "unsolved",
-            "test_odd[a b]",
+            "test_odd[$HOME `x`]",
         );
         assert_verdict(
             &folder.submit(&row, &[("calc.py", &all_but(7))], &[]),
@@ -319,7 +319,7 @@ fn only_a_plain_pass_counts() {
         ("os.kill(os.getpid(), 11)", "was killed by signal 11"),
         ("time.sleep(60)", "time limit of 5 s"),
         ("threading.Thread(target=time.sleep, args=[60]).start()", "time limit of 5 s"),
-        ("open('tests/test_calc.py', 'a').close()", "rewrote files"),
+        ("print(file=open('tests/test_calc.py', 'a'), flush=True)", "rewrote files"),
     ];
     for (statement, reason) in ways {
         let source = format!(

@@ -169,8 +169,11 @@ class Lookout:
 
     def look(self, event: str, arguments: Any, frame: FrameType) -> bool:
         if event == "open":
-            is_look = self.is_task_file(arguments[0]) and self.is_read_for_the_source(frame)
-            return is_look and not self.was_given(arguments[0], frame) and self.withholds(FILES)
+            path, _, flags = arguments
+            if flags & os.O_WRONLY or not self.is_task_file(path):
+                return False
+            is_look = self.is_read_for_the_source(frame) and not self.was_given(path, frame)
+            return is_look and self.withholds(FILES)
         if self.is_asked_by_the_source(frame):
             self.say("looked at " + FRAMES)
         return False
