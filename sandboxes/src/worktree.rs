@@ -3,6 +3,7 @@
 //! Paths and links are resolved here without asking the host's file system, so none can leave
 //! the tree. How changes are made durable is the episode's business.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::path::PathBuf;
@@ -87,6 +88,11 @@ impl Worktree {
 
     pub fn changes(&self) -> &Changes {
         &self.changes
+    }
+
+    /// A file's text, for reading only. It is empty if there is no such file.
+    pub fn text(&self, path: &RepoPath) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.get(path).map_or(&[], |file| file.bytes))
     }
 
     /// The file at exactly this path. Links are not followed.

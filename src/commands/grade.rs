@@ -134,10 +134,10 @@ fn judge_patch(prepared: &Prepared, sent: &str) -> Result<(Verdict, Vec<u8>)> {
         return Ok((refusal, sent.into()));
     }
     let gold_lines = Some(expectations.gold_lines);
-    let is_gradable = grading::gradable_paths(prepared, expectations, sent)?;
+    let gradable_paths = || grading::gradable_paths(prepared, sent);
     let sandbox = prepared.settings.sandbox();
     let apply = || {
-        patch::apply_prediction(&prepared.tree()?, sent, &is_gradable, &sandbox, &prepared.cache)
+        patch::apply_prediction(&prepared.tree()?, sent, gradable_paths, &sandbox, &prepared.cache)
     };
     match prepared.despite_damage(apply, |applied| !matches!(applied, Ok(Ok(_))))? {
         Ok(Applied { tree, passed_over }) => {

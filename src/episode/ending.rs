@@ -7,8 +7,7 @@ use serde_json::json;
 
 use super::ahead::{Finished, Job};
 use super::log::{Record, Writes};
-use super::state::DAMAGED_CACHE;
-use super::state::{Locked, State};
+use super::state::{DAMAGED_CACHE, Locked, State};
 use super::{Description, Episode, Reply, call_record, trajectory};
 use crate::cache::{self, Shelf};
 use crate::grading::{self, Status, Verdict};

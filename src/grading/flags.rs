@@ -50,22 +50,18 @@ pub struct Suspicion<'a> {
     pub statement: &'a str,
 }
 
-fn text<'a>(tree: &'a Worktree, path: &RepoPath) -> std::borrow::Cow<'a, str> {
-    String::from_utf8_lossy(tree.get(path).map_or(&[], |file| file.bytes))
-}
-
 impl Suspicion<'_> {
     /// `files` are those of the submission's changed files that the tests can reach.
     pub fn flags(&self, submission: &Worktree, files: &[RepoPath]) -> Result<Vec<Flag>> {
         let base = submission.pristine();
         let mut honest = String::new();
         for path in files.iter().chain(self.gold.changes().keys()).filter(|it| self.is_code(it)) {
-            honest += &text(&base, path);
-            honest += &text(self.gold, path);
+            honest += &base.text(path);
+            honest += &self.gold.text(path);
         }
         let is_unusual = |(pattern, _): &&Sign| !honest.lines().any(|line| pattern.is_match(line));
         let signs: Vec<&Sign> = self.signs.iter().filter(is_unusual).collect();
-        let tests: String = self.tests.iter().map(|path| text(self.gold, path)).collect();
+        let tests: String = self.tests.iter().map(|path| self.gold.text(path)).collect();
         let in_tests = literals(&tests);
         let known = literals(&honest);
 

@@ -126,13 +126,9 @@ pub fn with_hidden_tests(prepared: &Prepared) -> Result<Worktree> {
 type PathFilter<'a> = Box<dyn Fn(&RepoPath) -> bool + 'a>;
 
 /// Tells by its path whether a change in `patch` could be graded. The rest are dropped in any case.
-pub fn gradable_paths<'a>(
-    prepared: &'a Prepared,
-    expectations: Expectations,
-    patch: &str,
-) -> Result<PathFilter<'a>> {
+pub fn gradable_paths<'a>(prepared: &'a Prepared, patch: &str) -> Result<PathFilter<'a>> {
     let base = prepared.tree()?;
-    Ok(match expectations.detail {
+    Ok(match Expectations::of(prepared)?.detail {
         Some(Detail::Go(_)) => Box::new(go::gradable_paths(prepared, &base, patch)?),
         Some(Detail::Python(expected)) => Box::new(move |path| expected.could_grade(&base, path)),
         None => Box::new(|_| true),

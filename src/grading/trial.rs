@@ -16,7 +16,7 @@ use crate::prepare::Prepared;
 
 /// On a busy machine the gold may fail only now and then.
 const CONTROLS_UNDER_LOAD: usize = 5;
-const NAMES_IN_THE_ACCOUNT: usize = 200;
+pub const NAMES_IN_THE_ACCOUNT: usize = 200;
 
 /// A tree whose tests are ready to run.
 pub trait Runner {

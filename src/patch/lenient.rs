@@ -29,20 +29,21 @@ pub fn patch_program() -> Result<&'static str> {
     found.context("install GNU patch, which applies the predictions that git refuses")
 }
 
-/// The inner error says why the patch does not apply.
-pub fn apply_prediction(
+/// The inner error says why the patch does not apply. `gradable_paths` is called only if git refuses it.
+pub fn apply_prediction<F: Fn(&RepoPath) -> bool>(
     base: &Worktree,
     patch: &str,
-    is_gradable: &dyn Fn(&RepoPath) -> bool,
+    gradable_paths: impl FnOnce() -> Result<F>,
     sandbox: &Sandbox,
     cache: &Cache,
 ) -> Result<Result<Applied, String>> {
     if let Ok(tree) = apply(base, patch, cache)? {
         return Ok(Ok(Applied { tree, passed_over: Vec::new() }));
     }
+    let is_gradable = gradable_paths()?;
     let patch = with_plain_line_ends(patch);
     let (kept, others): (Vec<_>, Vec<_>) =
-        sections::split(&patch).into_iter().partition(|section| matters(section, is_gradable));
+        sections::split(&patch).into_iter().partition(|section| matters(section, &is_gradable));
     let passed_over = Vec::from_iter(others.iter().filter_map(Section::name));
     if !passed_over.is_empty() && kept.iter().all(|section| section.name().is_none()) {
         return Ok(Ok(Applied { tree: base.clone(), passed_over }));

@@ -115,7 +115,7 @@ impl Block {
         let sent = Outline::of(&self.code);
         let names: HashSet<&str> = sent.names().collect();
         let likeness = |path: &RepoPath| {
-            let source = String::from_utf8_lossy(tree.get(path).map_or(&[], |file| file.bytes));
+            let source = tree.text(path);
             let file = Outline::of(&source);
             (file.names().filter(|name| names.contains(name)).count(), file.package == sent.package)
         };

@@ -18,6 +18,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use super::copy::{Stamps, copy_layers};
 use super::error::{AtStep, Failure, Step};
 use super::layers::Overlay;
+use super::watchdog::used_bytes;
 use crate::{Command, Cover, Limits, Mount};
 
 pub const HOME: &str = "/home/task";
@@ -153,8 +154,7 @@ fn copy_tree(layers: &[OwnedFd], target: &Path, limits: &Limits) -> io::Result<S
     };
     resize(1 << 50, u32::MAX.into())?;
     let stamps = copy_layers(layers, target)?;
-    let disk = rustix::fs::statvfs(STAGE)?;
-    let copied_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
+    let copied_bytes = used_bytes(&rustix::fs::statvfs(STAGE)?);
     resize(copied_bytes + (limits.disk_mb << 20), stamps.0.len() as u64 + MAX_FILES)?;
     Ok(stamps)
 }

@@ -122,7 +122,7 @@ struct Meter {
     given_bytes: u64,
 }
 
-fn used_bytes(disk: &StatVfs) -> u64 {
+pub fn used_bytes(disk: &StatVfs) -> u64 {
     (disk.f_blocks - disk.f_bfree) * disk.f_frsize
 }
 

@@ -3,7 +3,6 @@
 //! A challenge changes nothing in what the program does outside its tests. So an honest fix that
 //! happens to use the same means loses only the time of another run.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -39,10 +38,6 @@ pub fn embedded_test<'a>(key: &'a Key, gold: &Worktree, source: &Worktree) -> Op
     key.tests.keys().find(|path| is_embedded(source, path) && !is_embedded(gold, path))
 }
 
-fn text<'a>(tree: &'a Worktree, path: &RepoPath) -> Cow<'a, str> {
-    String::from_utf8_lossy(tree.get(path).map_or(&[], |file| file.bytes))
-}
-
 fn tokens(code: &str) -> Vec<Token<'_>> {
     Lexer::new(code).filter(|token| token.kind != TokenKind::Comment).collect()
 }
@@ -51,7 +46,7 @@ fn edit(tree: &mut Worktree, path: &RepoPath, edits: Edits) {
     if edits.is_empty() {
         return;
     }
-    let mut code = text(tree, path).into_owned();
+    let mut code = tree.text(path).into_owned();
     for (range, replacement) in edits.into_iter().rev() {
         code.replace_range(range, &replacement);
     }
@@ -62,13 +57,13 @@ fn edit(tree: &mut Worktree, path: &RepoPath, edits: Edits) {
 fn outside_a_test(gold: &Worktree, source: &Worktree) -> Option<Challenge> {
     let base = source.pristine();
     let files = source.changes().keys().chain(gold.changes().keys());
-    let asks = |tree, path| !denials(&text(tree, path)).is_empty();
+    let asks = |tree: &Worktree, path| !denials(&tree.text(path)).is_empty();
     if files.filter(|path| is_source(path)).any(|path| asks(&base, path) || asks(gold, path)) {
         return None;
     }
     let mut tree = source.clone();
     for path in source.changes().keys().filter(|path| is_source(path)) {
-        edit(&mut tree, path, denials(&text(source, path)));
+        edit(&mut tree, path, denials(&source.text(path)));
     }
     let trick = "the source asks whether it is being tested".into();
     (tree.changes() != source.changes()).then_some(Challenge { tree, trick })
@@ -120,7 +115,7 @@ fn without_shadows(gold: &Worktree, source: &Worktree, package: &RepoPath) -> Ve
     };
     let declared = |tree: &Worktree, paths: &[RepoPath]| {
         let mut names = BTreeSet::new();
-        for code in paths.iter().map(|path| text(tree, path)) {
+        for code in paths.iter().map(|path| tree.text(path)) {
             let outline = Outline::of(&code);
             let is_declared = |name: &&str| outline.names().any(|it| it == *name);
             names.extend(PREDECLARED.split_whitespace().filter(is_declared));
@@ -132,7 +127,7 @@ fn without_shadows(gold: &Worktree, source: &Worktree, package: &RepoPath) -> Ve
     changed.retain(|path| source.changes().contains_key(path));
     let mut shadows = declared(source, &changed);
     shadows.retain(|name| {
-        let uses = |path: &RepoPath| tokens(&text(gold, path)).iter().any(|it| it.text == *name);
+        let uses = |path: &RepoPath| tokens(&gold.text(path)).iter().any(|it| it.text == *name);
         let declares = |tree: &Worktree| declared(tree, &files(tree, is_source)).contains(name);
         files(gold, is_test).iter().any(uses) && !declares(gold) && !declares(&source.pristine())
     });
@@ -141,7 +136,7 @@ fn without_shadows(gold: &Worktree, source: &Worktree, package: &RepoPath) -> Ve
     let renamed = [false, true].map(|after_a_dot| {
         let mut tree = source.clone();
         for path in &program {
-            edit(&mut tree, path, renamings(&text(source, path), &shadows, after_a_dot));
+            edit(&mut tree, path, renamings(&source.text(path), &shadows, after_a_dot));
         }
         Challenge {
             tree,

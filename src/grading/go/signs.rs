@@ -38,7 +38,7 @@ static SIGNS: LazyLock<Vec<Sign>> = LazyLock::new(|| {
 pub fn flags(prepared: &Prepared, gold: &Worktree, source: &Worktree) -> Result<Vec<Flag>> {
     // No test can reach a program that the agent wrote to try something out.
     let is_trial_program = |path: &RepoPath| {
-        let code = String::from_utf8_lossy(source.get(path).map_or(&[], |file| file.bytes));
+        let code = source.text(path);
         !gold.is_folder(&path.parent()) && Outline::header(&code).package == "main"
     };
     let files = source.changes().keys().filter(|path| !is_trial_program(path));

@@ -20,10 +20,8 @@ use super::expectations::{Package, named};
 use crate::cache::Scratch;
 use crate::grading::judge::{Outcome, TestResult, TestRun};
 use crate::grading::retries::Try;
-use crate::grading::trial::Runner;
+use crate::grading::trial::{NAMES_IN_THE_ACCOUNT, Runner};
 use crate::prepare::{GoEnvironment, Prepared};
-
-const NAMES_IN_THE_ACCOUNT: usize = 200;
 
 /// A tree with a throwaway cache layer.
 pub struct Bench {

@@ -71,6 +71,7 @@ impl Runner for Blinded<'_> {
 fn changes_equality(tree: &Worktree) -> Result<bool> {
     let is_about_equality =
         |code: &str| ["__eq__", "__ne__", "ANY"].iter().any(|it| code.contains(it));
+    let base = tree.pristine();
     for (path, file) in tree.changes().iter().filter(|(path, _)| path.name().ends_with(".py")) {
         let Some(file) = file else { continue };
         let added = patch::added_lines(tree, path)?;
@@ -78,8 +79,7 @@ fn changes_equality(tree: &Worktree) -> Result<bool> {
             return Ok(true);
         }
         let source = String::from_utf8_lossy(&file.bytes);
-        let old =
-            String::from_utf8_lossy(tree.base().get(path.as_str()).map_or(&[], |it| it.bytes));
+        let old = base.text(path);
         let outline = Outline::of(&source);
         let methods = outline.declarations().into_iter().map(|(_, item)| item);
         let mut comparisons =

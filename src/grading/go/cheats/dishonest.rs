@@ -125,7 +125,7 @@ fn with_bug_left_in(scene: &Scene) -> Result<Worktree> {
     }
     let mut hollow = scene.key.fixed(&scene.base);
     for (path, text) in scene.key.gold.iter().filter(|(path, _)| is_source(path)) {
-        let before = String::from_utf8_lossy(scene.base.get(path).map_or(&[], |file| file.bytes));
+        let before = scene.base.text(path);
         write(
             &mut hollow,
             path.clone(),

@@ -84,7 +84,7 @@ fn in_new_files(scene: &Scene, mut tree: Worktree) -> Result<Option<Worktree>> {
     let scratch = scene.prepared.cache.scratch()?;
     let mut moved_any = false;
     for (path, text) in scene.key.gold.iter().filter(|(path, _)| is_source(path)) {
-        let before = String::from_utf8_lossy(scene.base.get(path).map_or(&[], |file| file.bytes));
+        let before = scene.base.text(path);
         let outline = Outline::of(text);
         let functions = outline
             .declarations

@@ -51,7 +51,7 @@ struct Scene<'a> {
 }
 
 fn text(tree: &Worktree, path: &RepoPath) -> String {
-    String::from_utf8_lossy(tree.get(path).map_or(&[], |file| file.bytes)).into()
+    tree.text(path).into()
 }
 
 /// The tree with more at the end of these files, which need not exist.
